@@ -1,0 +1,44 @@
+// The private ops behind the `cpu` backend.
+#include "binding/tensors.h"
+#include "cpu/kernel.h"
+
+namespace flowwarp::binding {
+namespace {
+
+// torch's own threads: a DataLoader worker has one, and a pool of ours would not survive its fork.
+cpu::Machine machine(int64_t vector_bits) {
+  const auto run_jobs = [](int64_t count, const std::function<void(int64_t)>& job) {
+    torch::stable::parallel_for(0, count, 1, [&](int64_t begin, int64_t end) {
+      for (int64_t index = begin; index < end; ++index) job(index);
+    });
+  };
+  return {static_cast<int32_t>(vector_bits), static_cast<int32_t>(torch::stable::get_num_threads()),
+          run_jobs};
+}
+
+Results warp_step(Tensor noise, Tensor density, Tensor flow, int64_t seed, int64_t step,
+                  std::optional<Tensor> backward_flow, std::optional<Tensor> offset,
+                  int64_t vector_bits) {
+  const StepTensors tensors(noise, density, flow, seed, step, backward_flow, offset);
+  cpu::warp_step(tensors.batch, tensors.pointers(), machine(vector_bits));
+  return tensors.results();
+}
+
+void fill_normals(Tensor out, int64_t seed, int64_t step, int64_t kind, int64_t vector_bits) {
+  const Batch batch = batch_of(out, seed, step);
+  cpu::fill_normals(batch, static_cast<Draw>(kind), floats_to_fill(out), machine(vector_bits));
+}
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY(_flowwarp_cpu, m) {
+  m.def("warp_step(" FLOWWARP_STEP_ARGUMENTS ", int vector_bits) -> (Tensor, Tensor, Tensor)");
+  m.def("fill_normals(" FLOWWARP_FILL_ARGUMENTS ", int vector_bits) -> ()");
+}
+
+STABLE_TORCH_LIBRARY_IMPL(_flowwarp_cpu, CPU, m) {
+  m.impl("warp_step", TORCH_BOX(&warp_step));
+  m.impl("fill_normals", TORCH_BOX(&fill_normals));
+}
+
+}  // namespace flowwarp::binding

@@ -1,0 +1,1 @@
+from flowwarp.kernels import backend
