@@ -1,1 +1,28 @@
+"""Gaussian noise that follows motion, for video diffusion models."""
+
 from flowwarp.kernels import backend
+from flowwarp.media.clips import read_video
+from flowwarp.media.noise_file import load_noise, load_noise_settings, save_noise
+from flowwarp.noise.degradation import degrade
+from flowwarp.noise.from_flows import warp_flows
+from flowwarp.noise.from_video import warp_video
+from flowwarp.noise.pipelines import as_latents
+from flowwarp.noise.presets import PRESETS, LatentSpec
+from flowwarp.noise.warper import NoiseWarper
+from flowwarp.version import __version__
+
+__all__ = [
+    "PRESETS",
+    "LatentSpec",
+    "NoiseWarper",
+    "__version__",
+    "as_latents",
+    "backend",
+    "degrade",
+    "load_noise",
+    "load_noise_settings",
+    "read_video",
+    "save_noise",
+    "warp_flows",
+    "warp_video",
+]

@@ -1,6 +1,7 @@
 """What the op accepts, with messages that say what to change."""
 
 import operator
+from typing import SupportsIndex
 
 import torch
 from torch import Tensor
@@ -10,7 +11,7 @@ MAX_PIXELS, MAX_SIDE, MAX_CHANNELS = 2**27, 2**21, 2**16
 SEED_END, STEP_END = 2**63, 2**32
 
 
-def check_count(name: str, value: int, end: int) -> int:
+def check_count(name: str, value: SupportsIndex, end: int) -> int:
     """`value` as an int in [0, end), where `end` is a power of two."""
     try:
         value = operator.index(value)

@@ -1,0 +1,1 @@
+"""Reading and writing video, images, noise files and previews."""

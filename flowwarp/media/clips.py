@@ -1,0 +1,131 @@
+"""Any video, from disk or memory, as a stream of frames of a chosen size and number."""
+
+import math
+import operator
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flowwarp.media.files import PathLike, existing_file
+from flowwarp.media.frames import Array, Frames
+
+# PyAV and OpenCV are imported where they are used, to keep `import flowwarp` light.
+
+CLOCK_ERROR = 0.002  # seconds; Matroska rounds timestamps to milliseconds
+
+
+@dataclass(frozen=True)
+class Clip:
+    frames: Iterator[Array]  # uint8 RGB [H, W, 3], produced on demand
+    count: int
+    size: tuple[int, int]
+    seconds: float | None = None  # from the first frame to the last, if the source has a clock
+    trimmed: bool = False  # the source goes on after the last frame
+
+
+def is_path(video: object) -> bool:
+    return isinstance(video, str | os.PathLike)
+
+
+def check_size(size: Sequence[int]) -> tuple[int, int]:
+    try:
+        height, width = map(operator.index, size)
+    except (TypeError, ValueError):
+        raise ValueError(f"size must be (height, width) in whole pixels, got {size!r}") from None
+    if height < 1 or width < 1:
+        raise ValueError(f"size must be positive, got {height}x{width}")
+    return height, width
+
+
+def check_num_frames(num_frames: int) -> int:
+    if not hasattr(num_frames, "__index__") or num_frames < 1:
+        raise ValueError(f"num_frames must be a whole number, 1 or more, got {num_frames!r}")
+    return operator.index(num_frames)
+
+
+def spread(available: int, count: int) -> list[int]:
+    """`count` evenly spaced indices below `available`, ends included. A tie takes the earlier."""
+    gaps = max(1, count - 1)
+    return [(2 * i * (available - 1) + gaps - 1) // (2 * gaps) for i in range(count)]
+
+
+def open_path(path: PathLike, size: tuple[int, int], count: int, fps: float | None) -> Clip:
+    """A video file or a folder of images.
+
+    Given `fps`, it uses no more of the start than `count` frames take at that rate. A folder has
+    no clock, and is taken to be at that rate already.
+    """
+    from flowwarp.media import images, video
+
+    if Path(path).is_dir():
+        paths = images.list_images(Path(path))
+        used = min(len(paths), count) if fps else len(paths)
+        frames = images.read_images([paths[i] for i in spread(used, count)], size)
+        return Clip(frames, count, size, trimmed=used < len(paths))
+    file, limit = existing_file(path), (count - 1) / fps if fps else math.inf
+    length = video.last_frame_time(file, enough=limit + CLOCK_ERROR)
+    seconds = min(length, limit)
+    frames = video.decode(file, size, np.linspace(0, seconds, count).tolist())
+    return Clip(frames, count, size, seconds, trimmed=length > limit + CLOCK_ERROR)
+
+
+def open_frames(video: Any, size: tuple[int, int] | None, count: int | None) -> Clip:
+    """A clip in memory: as it is, unless `size` or `count` is given."""
+    from flowwarp.media.images import fit_image
+
+    frames = Frames(video)
+    size, count = size or frames.size, count or len(frames)
+    return Clip((fit_image(frames[i], size) for i in spread(len(frames), count)), count, size)
+
+
+def split_batch(video: Any) -> tuple[Sequence[Any], bool]:
+    """The clips of a video in memory, and whether it is a batch."""
+    if isinstance(video, list | tuple):
+        first = video[0] if video else None
+        is_batch = isinstance(first, list | tuple) or getattr(first, "ndim", 0) == 4
+        return (video if is_batch else [video]), is_batch
+    if not isinstance(video, Tensor | np.ndarray):
+        raise TypeError(
+            "video must be a path, a list of images, a tensor or an array, "
+            f"got {type(video).__name__}"
+        )
+    if video.ndim not in (4, 5) or len(video) == 0:
+        raise ValueError(
+            "video must have shape [T, C, H, W] or [T, H, W, C], or be a batch of those, "
+            f"got {list(video.shape)}"
+        )
+    return (list(video), True) if video.ndim == 5 else ([video], False)
+
+
+def read_video(
+    path: PathLike, *, size: Sequence[int] | None = None, num_frames: int | None = None
+) -> Tensor:
+    """Read a video file or a folder of images as upright uint8 [T, 3, H, W] frames.
+
+    By default it returns every frame at its stored size. `size` is (height, width): frames are
+    scaled to cover it, and their centre is cropped. `num_frames` takes the frames nearest to
+    evenly spaced times, ends included.
+    """
+    from flowwarp.media import images, video
+
+    images.keep_to_worker_thread()
+    fitted = None if size is None else check_size(size)
+    count = None if num_frames is None else check_num_frames(num_frames)
+    if Path(path).is_dir():
+        paths = images.list_images(Path(path))
+        chosen = [paths[i] for i in spread(len(paths), count or len(paths))]
+        frames = list(images.read_images(chosen, fitted))
+    else:
+        file = existing_file(path)
+        times = np.linspace(0, video.last_frame_time(file), count).tolist() if count else None
+        frames = list(video.decode(file, fitted, times))
+    stacked = np.empty((len(frames), 3, *frames[0].shape[:2]), np.uint8)
+    for planes in stacked[::-1]:
+        images.split_into(frames.pop(), planes)  # popped, so that the clip is held only once
+    return torch.from_numpy(stacked)

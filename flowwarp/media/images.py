@@ -1,0 +1,85 @@
+"""Reading, resizing and fitting uint8 images."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import cv2
+import natsort
+import numpy as np
+import torch.utils.data
+
+from flowwarp.media.files import existing_file
+from flowwarp.media.frames import Array
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff")
+
+
+def keep_to_worker_thread() -> None:
+    """In a DataLoader worker, stops OpenCV from taking every core.
+
+    0 runs it on the calling thread. 1 would wait for threads that did not survive the fork.
+    """
+    if torch.utils.data.get_worker_info() is not None:
+        cv2.setNumThreads(0)
+
+
+def to_rgb(image: Array) -> Array:
+    """Grey, RGB or RGBA [H, W, C], with any strides, as contiguous RGB."""
+    if image.shape[2] == 3 and image.flags.c_contiguous:
+        return image
+    return cv2.merge([image[..., c if image.shape[2] > 1 else 0] for c in range(3)])
+
+
+def split_into(image: Array, planes: Array) -> None:
+    """Copies [H, W, 3] to a contiguous [3, H, W]."""
+    cv2.split(image, list(planes))
+
+
+def resize_image(image: Array, size: tuple[int, int]) -> Array:
+    """To (height, width), by averaging if that shrinks it."""
+    if image.shape[:2] == size:
+        return image
+    shrinks = size[0] <= image.shape[0] and size[1] <= image.shape[1]
+    return cv2.resize(
+        image, size[::-1], interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC
+    )
+
+
+def fit_image(image: Array, size: tuple[int, int], pixel_aspect: float = 1.0) -> Array:
+    """Scales to cover (height, width), and crops the centre. `pixel_aspect` is width over height."""
+    height, width = image.shape[:2]
+    aspect = size[1] / size[0] / pixel_aspect
+    rows, columns = (
+        min(height, max(1, round(width / aspect))),
+        min(width, max(1, round(height * aspect))),
+    )
+    top, left = (height - rows) // 2, (width - columns) // 2
+    return np.ascontiguousarray(resize_image(image[top : top + rows, left : left + columns], size))
+
+
+def read_image(path: Path) -> Array:
+    """RGB, upright according to its EXIF tag."""
+    image = cv2.imdecode(np.fromfile(existing_file(path), np.uint8), cv2.IMREAD_COLOR)
+    if image is None:
+        raise ValueError(f"{path}: not a readable image")
+    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+
+
+def read_images(paths: Iterable[Path], size: tuple[int, int] | None) -> Iterator[Array]:
+    """Each fitted to `size`, or else to the first one's."""
+    for path in paths:
+        image = read_image(path)
+        size = size or (image.shape[0], image.shape[1])
+        yield fit_image(image, size)
+
+
+def list_images(folder: Path) -> list[Path]:
+    """In natural order: 2 before 10."""
+    paths = [
+        path
+        for path in folder.iterdir()
+        if path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
+    ]
+    if not paths:
+        raise ValueError(f"{folder}: the folder holds no images ({', '.join(IMAGE_SUFFIXES)})")
+    return natsort.natsorted(paths, key=lambda path: (path.stem.casefold(), path.name))

@@ -1,0 +1,47 @@
+"""Drawing the preview's panels: clip, flow and noise, side by side."""
+
+import cv2
+import numpy as np
+
+from flowwarp.media.frames import Array
+from flowwarp.media.images import resize_image
+
+PANEL_SIDE = 480  # pixels, on the longer side
+FULL_SPEED = 0.015  # of the longer side, per frame; fixed, so that slight motion looks slight
+
+
+def panel_size(size: tuple[int, int]) -> tuple[int, int]:
+    """Even, as H.264 asks."""
+    height, width = (2 * max(1, round(side / max(size) * PANEL_SIDE / 2)) for side in size)
+    return height, width
+
+
+def flow_panel(flow: Array) -> Array:
+    """[2, h, w] pixels per frame. Hue is direction and colour is speed; unknown flow is black."""
+    known = np.isfinite(flow).all(0)
+    speed, degrees = cv2.cartToPolar(*np.where(known, flow, 0), angleInDegrees=True)
+    colour = np.sqrt(np.minimum(speed / (FULL_SPEED * max(known.shape)), 1))
+    hsv = cv2.merge([degrees, colour, known.astype(np.float32)])
+    return cv2.convertScaleAbs(cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB), alpha=255)
+
+
+def noise_panel(noise: Array, cell: int) -> Array:
+    """Up to three channels of [C, H, W] noise as red, green and blue, pooled over a sliding cell.
+
+    At the centre of each latent cell this is the latent's value. Between them it shows motion of
+    less than a cell, which blocks would show only as flicker.
+    """
+    image = cv2.merge([noise[c % len(noise)] for c in range(3)])
+    pooled = cv2.blur(image, (cell, cell), borderType=cv2.BORDER_CONSTANT)
+    return np.asarray((pooled * (56 * cell) + 128).clip(0, 255), np.uint8)
+
+
+def side_by_side(panels: dict[str, Array], size: tuple[int, int]) -> Array:
+    """Each panel at `size`, under its name."""
+    picture = np.hstack([resize_image(panel, size) for panel in panels.values()])
+    for index, name in enumerate(panels):
+        left, font = index * size[1], cv2.FONT_HERSHEY_SIMPLEX
+        (width, _), _ = cv2.getTextSize(name, font, 0.55, 1)
+        cv2.rectangle(picture, (left, 0), (left + width + 16, 25), (24, 24, 24), cv2.FILLED)
+        cv2.putText(picture, name, (left + 8, 18), font, 0.55, (255, 255, 255), 1, cv2.LINE_AA)
+    return picture

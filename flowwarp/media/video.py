@@ -1,0 +1,149 @@
+"""Decoding and encoding video files, with PyAV."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+import torch
+from av.container import InputContainer
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+
+from flowwarp.media.files import PathLike, atomic_write
+from flowwarp.media.frames import Array
+from flowwarp.media.images import fit_image
+
+DEFAULT_RATE = 25  # frames a second, for a stream that has neither timestamps nor a rate
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    """The file's first video stream. FFmpeg's errors come out as one line that names the file."""
+    try:
+        # An absolute path cannot be taken for a URL.
+        with av.open(str(path.absolute()), metadata_errors="ignore") as container:
+            covers = av.stream.Disposition.attached_pic
+            streams = [s for s in container.streams.video if not s.disposition & covers]
+            if not streams:
+                raise ValueError(f"{path}: the file has no video stream")
+            yield container, streams[0]
+    except av.FFmpegError as error:
+        raise ValueError(f"{path}: not a readable video ({error.strerror})") from error
+
+
+def frame_period(stream: av.VideoStream) -> float:
+    return 1 / float(stream.guessed_rate or DEFAULT_RATE)
+
+
+def last_frame_time(path: Path, enough: float = math.inf) -> float:
+    """Seconds from the first frame to the last, or to one past `enough`. Nothing is decoded.
+
+    Headers are not asked, since their lengths are often missing or wrong.
+    """
+    with opened(path) as (container, stream):
+        first, last, count = math.inf, -math.inf, 0
+        for packet in container.demux(stream):
+            if packet.size == 0 or packet.is_discard:
+                continue
+            stamp = packet.dts if packet.pts is None else packet.pts
+            time = (
+                count * frame_period(stream) if stamp is None else float(stamp * packet.time_base)
+            )
+            first, last, count = min(first, time), max(last, time), count + 1
+            if last - first > enough:
+                break
+    if count == 0:
+        raise ValueError(f"{path}: the video has no frames")
+    return last - first
+
+
+def timed_frames(
+    frames: Iterable[av.VideoFrame], period: float
+) -> Iterator[tuple[float, av.VideoFrame]]:
+    """Each frame with its seconds since the first. Times that are missing or go back are repaired."""
+    start, time = None, -period
+    for frame in frames:
+        if start is None and frame.pts is not None:
+            start = frame.time
+        stamped = -math.inf if start is None or frame.pts is None else frame.time - start
+        time = stamped if stamped > time else time + period
+        yield time, frame
+
+
+def nearest_frames(
+    frames: Iterator[tuple[float, av.VideoFrame]], times: Sequence[float]
+) -> Iterator[av.VideoFrame]:
+    """The frame nearest to each of the rising `times`. It decodes no further than it must."""
+    current, following = next(frames), next(frames, None)
+    for time in times:
+        while following is not None and following[0] - time < time - current[0] - 1e-9:
+            current, following = following, next(frames, None)
+        yield current[1]
+
+
+def orientation(frame: av.VideoFrame) -> tuple[bool, int, int]:
+    """How to show a frame: whether to swap its axes, then the direction of its rows and columns."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return False, 1, 1
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[
+        :5
+    ].tolist()  # x' = ax + cy, y' = bx + dy
+    swaps = abs(b) > abs(a)
+    down, across = (b, c) if swaps else (d, a)
+    return swaps, -1 if down < 0 else 1, -1 if across < 0 else 1
+
+
+def decode(
+    path: Path, size: tuple[int, int] | None = None, times: Sequence[float] | None = None
+) -> Iterator[Array]:
+    """Upright RGB frames: all, or those nearest to `times`; as stored, or fitted to `size`."""
+    with opened(path) as (container, stream):
+        stream.thread_type, stream.thread_count = "AUTO", torch.get_num_threads()
+        decoded = container.decode(stream)
+        first = next(decoded, None)
+        if first is None:
+            raise ValueError(f"{path}: no frame of the video could be decoded")
+        swaps, down, across = orientation(first)
+        pixel_aspect = float(stream.sample_aspect_ratio or 1) ** (-1 if swaps else 1)
+        if size is None:
+            size = (first.width, first.height) if swaps else (first.height, first.width)
+            pixel_aspect = 1
+
+        frames: Iterator[av.VideoFrame] = itertools.chain([first], decoded)
+        if times is not None:
+            frames = nearest_frames(timed_frames(frames, frame_period(stream)), times)
+        converter, previous = VideoReformatter(), None
+        for frame in frames:
+            if frame is not previous:
+                stored = converter.reformat(
+                    frame, format="rgb24", threads=torch.get_num_threads()
+                ).to_ndarray()
+                upright = (stored.swapaxes(0, 1) if swaps else stored)[::down, ::across]
+                image, previous = fit_image(upright, size, pixel_aspect), frame
+            yield image
+
+
+@contextlib.contextmanager
+def video_writer(
+    path: PathLike, size: tuple[int, int], fps: float
+) -> Iterator[Callable[[Array], None]]:
+    """A function that adds an RGB frame of even (height, width) to an H.264 .mp4 file."""
+    with atomic_write(path) as file, av.open(file, "w", format="mp4") as container:
+        rate = Fraction(fps).limit_denominator(1001)
+        stream = container.add_stream("libx264", rate, {"crf": "20", "preset": "superfast"})
+        stream.height, stream.width = size
+        stream.pix_fmt = "yuv420p"
+        # Tagged as what the conversion writes; players guess otherwise.
+        stream.codec_context.colorspace = Colorspace.ITU601
+        stream.codec_context.color_range = ColorRange.MPEG
+
+        def write(image: Array) -> None:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(image, format="rgb24")))
+
+        yield write
+        container.mux(stream.encode(None))

@@ -1,0 +1,1 @@
+"""Flows: estimating, composing, inverting and resizing them."""

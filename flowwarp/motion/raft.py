@@ -1,0 +1,98 @@
+"""Flow from torchvision's RAFT (Teed and Deng, 2020), which Go-with-the-Flow used."""
+
+import functools
+import hashlib
+import io
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from flowwarp.media.files import PathLike, existing_file
+from flowwarp.media.frames import Array
+from flowwarp.media.images import resize_image
+from flowwarp.motion.evidence import keep_evident
+from flowwarp.motion.fields import Motion
+from flowwarp.motion.grey import from_opencv, small_grey, to_opencv
+
+try:
+    from torchvision.models import optical_flow
+except ImportError as error:
+    raise ImportError(f"RAFT needs torchvision: pip install torchvision ({error})") from error
+
+MOST_PIXELS = 240 * 360  # RAFT's memory grows with the square of this
+LEAST_SIDE, SIDE_MULTIPLE = 128, 8
+
+
+class Raft:
+    """Estimates directly between a group's first and last frames."""
+
+    def __init__(self, weights: PathLike | None, threshold: float, device: torch.device) -> None:
+        path = None if weights is None else existing_file(weights).resolve()
+        self.model = load_model(path, path.stat().st_mtime_ns if path else 0, device)
+        self.threshold, self.device = threshold, device
+
+    def __call__(self, frames: Sequence[Array]) -> Motion:
+        picture = frames[0].shape[:2]
+        scale = min(1, math.sqrt(MOST_PIXELS / math.prod(picture))) / SIDE_MULTIPLE
+        height, width = (max(LEAST_SIDE, round(side * scale) * SIDE_MULTIPLE) for side in picture)
+        ends = [resize_image(frame, (height, width)) for frame in (frames[0], frames[-1])]
+        pair = torch.from_numpy(np.stack(ends)).to(self.device).movedim(-1, 1).contiguous()
+        pair = pair.float() / 127.5 - 1
+        with torch.no_grad():
+            flows = self.model(pair, pair.flip(0))[-1].float().cpu()
+        first, last = (small_grey(frame, (height, width)) for frame in ends)
+        forward = keep_evident(to_opencv(flows[:1]), first, last, self.threshold)
+        backward = keep_evident(to_opencv(flows[1:]), last, first, self.threshold)
+        return Motion(from_opencv(forward), from_opencv(backward))
+
+
+@functools.lru_cache(maxsize=1)
+def load_model(path: Path | None, _modified: int, device: torch.device) -> torch.nn.Module:
+    state = download_weights() if path is None else read_weights(path)
+    is_large = any(name.startswith("mask_predictor.") for name in state)
+    # Building a model draws its first weights, which must not disturb the caller's random state.
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        model: torch.nn.Module = (
+            optical_flow.raft_large() if is_large else optical_flow.raft_small()
+        )
+    try:
+        model.load_state_dict(state)
+    except RuntimeError:
+        raise ValueError(f"{path}: these are not weights of torchvision's RAFT") from None
+    return model.float().eval().to(device)
+
+
+def download_weights() -> dict[str, Tensor]:
+    weights = optical_flow.Raft_Large_Weights.DEFAULT
+    try:
+        return dict(weights.get_state_dict(check_hash=True, weights_only=True, map_location="cpu"))
+    except OSError as error:
+        raise OSError(
+            f"could not download RAFT's weights ({error}); fetch {weights.url} and pass it as "
+            "raft_weights"
+        ) from error
+
+
+def published_checksums() -> tuple[str, ...]:
+    """The start of the SHA-256 of each file that torchvision publishes, which ends its name."""
+    every = *optical_flow.Raft_Large_Weights, *optical_flow.Raft_Small_Weights
+    return tuple(Path(weights.url).stem.rpartition("-")[2] for weights in every)
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    """A safetensors file, or an unaltered copy of torchvision's download. No other pickle."""
+    content = path.read_bytes()
+    if hashlib.sha256(content).hexdigest().startswith(published_checksums()):
+        return dict(torch.load(io.BytesIO(content), map_location="cpu", weights_only=True))
+    try:
+        return safetensors.torch.load(content)
+    except safetensors.SafetensorError:
+        raise ValueError(
+            f"{path}: neither safetensors nor one of torchvision's published RAFT files. Other "
+            "pickles can run code; save yours with safetensors.torch.save_file"
+        ) from None

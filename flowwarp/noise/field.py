@@ -1,0 +1,55 @@
+"""A noise field between two steps, and where its seed comes from."""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from flowwarp.kernels import Draw, white_noise
+from flowwarp.kernels.checks import SEED_END, check_count
+
+RANK_STRIDE = 0x9E3779B97F4A7C15  # odd, so that no two ranks meet
+
+
+def process_rank() -> int:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank()
+    # A spawned DataLoader worker has no process group, but it has its launcher's variables.
+    rank = os.environ.get("RANK") or os.environ.get("SLURM_PROCID", "")
+    return int(rank) if rank.isdecimal() else 0
+
+
+def choose_seed(seed: int | None) -> int:
+    """The given seed, or one from torch's generator that differs between ranks."""
+    if seed is not None:
+        return check_count("seed", seed, SEED_END)
+    drawn = int(torch.randint(SEED_END - 1, (), device="cpu"))
+    return (drawn + process_rank() * RANK_STRIDE) % SEED_END
+
+
+class Field(NamedTuple):
+    """The op's state, batched or not. `steps` counts the steps taken, so none repeats its draws."""
+
+    noise: Tensor
+    density: Tensor
+    offset: Tensor
+    seed: int
+    steps: int
+
+    @classmethod
+    def start(cls, shape: Sequence[int], seed: int, device: torch.device | str | None) -> "Field":
+        *batch, _, height, width = shape
+        noise = white_noise(shape, seed, 0, Draw.FIRST_FRAME, device)
+        density, offset = (
+            noise.new_ones(*batch, height, width),
+            noise.new_zeros(*batch, 2, height, width),
+        )
+        return cls(noise, density, offset, seed, 0)
+
+    def moved(self, flow: Tensor, backward_flow: Tensor | None) -> "Field":
+        noise, density, offset = torch.ops.flowwarp.warp_step.default(
+            self.noise, self.density, flow, self.seed, self.steps, backward_flow, self.offset
+        )
+        return Field(noise, density, offset, self.seed, self.steps + 1)

@@ -1,0 +1,87 @@
+"""Latent noise from flows that the caller has."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from flowwarp.media.clips import check_size
+from flowwarp.media.frames import as_tensor
+from flowwarp.motion.fields import Motion, compose_motion, resize_motion
+from flowwarp.noise.field import choose_seed
+from flowwarp.noise.latents import GRID, Plan, Progress, Reduction, warp_latents
+from flowwarp.noise.presets import LatentSpec, spec_of
+
+
+def checked_flows(flows: Any, name: str) -> Tensor:
+    if isinstance(flows, list | tuple) and flows:
+        parts = [as_tensor(flow, f"each of {name}") for flow in flows]
+        if any(part.shape != parts[0].shape for part in parts):
+            raise ValueError(f"{name} must all have the same shape")
+        flows = torch.stack(parts)
+    tensor = as_tensor(flows, name)
+    if tensor.dim() not in (4, 5) or tensor.shape[-3] != 2 or 0 in tensor.shape[-2:]:
+        message = f"{name} must have shape [T-1, 2, H, W], or be a batch of those, got {list(tensor.shape)}"
+        if tensor.dim() in (4, 5) and tensor.shape[-1] == 2:
+            message += f". They look channels-last; pass {name}.movedim(-1, -3)"
+        raise ValueError(message)
+    return tensor
+
+
+def warp_flows(
+    flows: Any,
+    model: str | LatentSpec = "cogvideox",
+    *,
+    backward_flows: Any = None,
+    degradation: float = 0.0,
+    seed: int | None = None,
+    device: torch.device | str | None = None,
+    size: Sequence[int] | None = None,
+    step_per_frame: bool = False,
+    grid: int = GRID,
+    reduction: Reduction = "nearest",
+    progress: Progress | None = None,
+) -> Tensor:
+    """Latent noise that follows `flows`: float32 [T', C, h, w], or a batch for a batch.
+
+    Args:
+        flows: [T-1, 2, H, W], as (dx, dy) in pixels from each frame to the next. NaN is unknown.
+        backward_flows: from each next frame back, on its grid. By default `flows` are inverted.
+        size: the picture's (height, width), if the flows are on a grid of another size.
+
+    The other arguments are those of `warp_video`.
+    """
+    spec, forward = spec_of(model), checked_flows(flows, "flows")
+    backward = None if backward_flows is None else checked_flows(backward_flows, "backward_flows")
+    if backward is not None and backward.shape != forward.shape:
+        raise ValueError(
+            f"backward_flows must have the shape of flows, {list(forward.shape)}, "
+            f"got {list(backward.shape)}"
+        )
+    *batch, count, _, height, width = forward.shape
+    spec.latent_frames(count + 1, given="flows")
+    plan = Plan(
+        spec,
+        (height, width) if size is None else check_size(size),
+        count + 1,
+        degradation=degradation,
+        grid=grid,
+        step_per_frame=step_per_frame,
+        reduction=reduction,
+    )
+    place = forward.device if device is None else torch.device(device)
+
+    def group(tensor: Tensor, first: int) -> list[Tensor]:
+        frames = (tensor if batch else tensor[None])[:, first : first + plan.stride].unbind(1)
+        return [flow.to(place, torch.float32).contiguous() for flow in frames]
+
+    def motions() -> Iterator[Motion]:
+        for first in range(0, count, plan.stride):
+            back = None if backward is None else group(backward, first)
+            yield resize_motion(compose_motion(group(forward, first), back), plan.noise_size)
+
+    latents = warp_latents(
+        plan, motions(), batch[0] if batch else 1, choose_seed(seed), place, progress
+    )
+    return latents if batch else latents[0]

@@ -1,0 +1,103 @@
+"""From a clip's motion to its latent noise: step, pool, reduce over time, degrade."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal, TypeAlias, get_args
+
+import torch
+from torch import Tensor
+
+from flowwarp.kernels import Draw, white_noise
+from flowwarp.kernels.checks import check_frame
+from flowwarp.motion.fields import Motion
+from flowwarp.noise.degradation import check_degradation, mix_into
+from flowwarp.noise.field import Field
+from flowwarp.noise.presets import LatentSpec
+
+Reduction: TypeAlias = Literal["nearest", "blend", "blend_norm"]
+Progress: TypeAlias = Callable[[int, int], object]  # steps done, and steps in all
+
+REDUCTIONS: tuple[str, ...] = get_args(Reduction)
+GRID = 8  # noise pixels along a latent cell
+
+
+class Plan:
+    """The checked shapes and options of one job."""
+
+    def __init__(
+        self,
+        spec: LatentSpec,
+        size: tuple[int, int],
+        num_frames: int,
+        *,
+        degradation: float,
+        grid: int,
+        step_per_frame: bool,
+        reduction: Reduction,
+    ) -> None:
+        if reduction not in REDUCTIONS:
+            raise ValueError(f"reduction must be one of {', '.join(REDUCTIONS)}, got {reduction!r}")
+        if not isinstance(grid, int) or grid < 1:
+            raise ValueError(f"grid must be a whole number, 1 or more, got {grid!r}")
+        self.spec, self.num_frames, self.grid, self.reduction = spec, num_frames, grid, reduction
+        self.degradation = check_degradation(degradation)
+        self.latent_frames = spec.latent_frames(num_frames)
+        self.cells = spec.latent_size(size)
+        self.noise_size = self.cells[0] * grid, self.cells[1] * grid
+        check_frame(spec.channels, *self.noise_size)
+        if reduction == "blend_norm" and self.cells[0] < 2:
+            raise ValueError("blend_norm needs latents at least 2 cells high")
+        # Video frames to a step. The blends average over every frame, so they need them all.
+        self.stride = 1 if step_per_frame or reduction != "nearest" else spec.temporal
+        self.steps = (num_frames - 1) // self.stride
+
+    def latent_of(self, frame: int) -> int | None:
+        """The latent frame that a video frame's noise goes into, if any."""
+        if self.reduction == "nearest":
+            return None if frame % self.spec.temporal else frame // self.spec.temporal
+        # Go-with-the-Flow's groups, not the VAE's: latent i starts at frame floor(i T / F).
+        return ((frame + 1) * self.latent_frames - 1) // self.num_frames
+
+
+def pool(noise: Tensor, grid: int) -> Tensor:
+    """Each cell's sum over `grid`, which keeps unit variance. Rows first: that sum vectorises."""
+    return noise.unflatten(-2, (-1, grid)).sum(-2).unflatten(-1, (-1, grid)).sum(-1).div_(grid)
+
+
+def frames_along(field: Field, motions: Iterable[Motion]) -> Iterator[Tensor]:
+    yield field.noise
+    for motion in motions:
+        field = field.moved(*motion)
+        yield field.noise
+
+
+def warp_latents(
+    plan: Plan,
+    motions: Iterable[Motion],
+    items: int,
+    seed: int,
+    device: torch.device,
+    progress: Progress | None,
+) -> Tensor:
+    """[items, T', C, h, w], from one Motion per step on the plan's noise grid."""
+    channels = plan.spec.channels
+    latents = torch.zeros(
+        items, plan.latent_frames, channels, *plan.cells, dtype=torch.float32, device=device
+    )
+    counts = [0] * plan.latent_frames
+    frames = frames_along(Field.start((items, channels, *plan.noise_size), seed, device), motions)
+    for step, noise in enumerate(frames):
+        if (index := plan.latent_of(step * plan.stride)) is not None:
+            latents[:, index] += pool(noise, plan.grid)
+            counts[index] += 1
+        if progress:
+            progress(step, plan.steps)
+
+    for index, latent in enumerate(latents.unbind(1)):
+        if counts[index] > 1:
+            latent /= counts[index]
+        if plan.reduction == "blend_norm":
+            latent /= latent.std(dim=-2, keepdim=True)
+        if plan.degradation:
+            fresh = white_noise(latent.shape, seed, index, Draw.DEGRADATION, device)
+            latent.copy_(mix_into(fresh, latent, plan.degradation))
+    return latents

@@ -1,0 +1,43 @@
+"""A video of a clip beside its flow and its noise."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+
+from flowwarp.media.clips import Clip
+from flowwarp.media.files import PathLike
+from flowwarp.media.frames import Array
+from flowwarp.media.panels import flow_panel, noise_panel, panel_size, side_by_side
+from flowwarp.media.video import video_writer
+from flowwarp.motion.fields import Motion
+from flowwarp.noise.field import Field
+from flowwarp.noise.latents import Plan
+
+LEAST_FPS, MOST_FPS = 8, 60  # noise that is shown more slowly does not seem to move
+
+
+@contextlib.contextmanager
+def previewing(
+    path: PathLike, clip: Clip, plan: Plan, seed: int
+) -> Iterator[Callable[[Sequence[Array], Motion], None]]:
+    """A function to call with each step's frames and its motion on the noise grid.
+
+    Draws are counted by channel, so a field of three channels repeats the real one's first three.
+    Frames within a step show that field moved by their part of the step's motion.
+    """
+    field = Field.start((1, min(3, plan.spec.channels), *plan.noise_size), seed, "cpu")
+    size = panel_size(clip.size)
+    fps = (clip.count - 1) / clip.seconds if clip.seconds else plan.spec.fps or LEAST_FPS
+
+    with video_writer(path, (size[0], 3 * size[1]), min(max(fps, LEAST_FPS), MOST_FPS)) as write:
+
+        def add_step(frames: Sequence[Array], motion: Motion) -> None:
+            nonlocal field
+            start, gaps = field, len(frames) - 1
+            forward, backward = (flow.cpu() for flow in motion)
+            flow = flow_panel(forward[0].numpy() / gaps)
+            for index in range(1 if start.steps else 0, gaps + 1):
+                field = start.moved(forward * (index / gaps), backward * (index / gaps))
+                noise = noise_panel(field.noise[0].numpy(), plan.grid)
+                write(side_by_side({"clip": frames[index], "flow": flow, "noise": noise}, size))
+
+        yield add_step

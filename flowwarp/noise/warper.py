@@ -1,0 +1,79 @@
+"""Warping noise one frame at a time."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from flowwarp.kernels.checks import SEED_END, STEP_END, check_count
+from flowwarp.media.frames import Array, as_tensor
+from flowwarp.noise.field import Field, choose_seed
+
+
+class NoiseWarper:
+    """White Gaussian [channels, height, width] noise that follows one flow after another.
+
+    Its memory is constant, however many steps it takes. What it returns is a copy, which the
+    caller may change.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        height: int,
+        width: int,
+        *,
+        seed: int | None = None,
+        device: torch.device | str | None = None,
+    ) -> None:
+        self._field = Field.start((channels, height, width), choose_seed(seed), device)
+
+    @property
+    def noise(self) -> Tensor:
+        """The current frame, float32 [C, H, W]."""
+        return self._field.noise.clone()
+
+    @property
+    def seed(self) -> int:
+        """The seed in use, given or drawn."""
+        return self._field.seed
+
+    def step(self, flow: Tensor | Array, backward_flow: Tensor | Array | None = None) -> Tensor:
+        """Move the noise along `flow`, [2, H, W] in pixels, and return the next frame.
+
+        `backward_flow` leads back from the next frame, on its grid. The default is `-flow`.
+        """
+        like = self._field.noise
+        backward = (
+            None if backward_flow is None else as_tensor(backward_flow, "backward_flow").to(like)
+        )
+        self._field = self._field.moved(as_tensor(flow, "flow").to(like), backward)
+        return self.noise
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """All that resuming needs. It holds only tensors, so safetensors can store it."""
+        return {
+            name: torch.as_tensor(value).clone() for name, value in self._field._asdict().items()
+        }
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        """Continue exactly where a warper of the same shape left off."""
+        own = self._field
+        if missing := [name for name in Field._fields if name not in state]:
+            raise ValueError(f"the state lacks {', '.join(missing)}")
+
+        def restored(name: str, like: Tensor) -> Tensor:
+            if state[name].shape != like.shape:
+                raise ValueError(
+                    f"the state's {name} has shape {list(state[name].shape)}, "
+                    f"but this warper's has {list(like.shape)}"
+                )
+            return state[name].detach().to(like, copy=True)
+
+        self._field = Field(
+            restored("noise", own.noise),
+            restored("density", own.density),
+            restored("offset", own.offset),
+            check_count("the state's seed", state["seed"], SEED_END),
+            check_count("the state's steps", state["steps"], STEP_END),
+        )
