@@ -140,8 +140,8 @@ FLOWWARP_HD float merged_density(float total) {
 template <class Real>
 FLOWWARP_HD float carry(Real rests, int32_t arrivals) {
   const Real inverse = 1 / static_cast<Real>(greater(arrivals, 1));
-  const int32_t mean = static_cast<int32_t>((rests + Real{0.5}) * inverse);
-  return static_cast<float>(choose(arrivals > 0, mean - kHalf, 0)) / kTicks;
+  const float mean = static_cast<float>(std::floor((rests + Real{0.5}) * inverse));
+  return choose(arrivals > 0, (mean - kHalf) / kTicks, 0.0f);
 }
 
 }  // namespace flowwarp

@@ -5,33 +5,6 @@
 
 namespace flowwarp::cpu {
 
-// The greatest |dy|, as float bits, among pixels [begin, end) of the flows that edges can follow.
-// One that is sure to leave the frame counts for nothing.
-FLOWWARP_INLINE int32_t longest_drop(const Batch batch, const Tensors in, int32_t begin,
-                                     int32_t end) {
-  const int32_t limit = same_bits<int32_t>(static_cast<float>(batch.height));
-  const auto length = [=](float dy) FLOWWARP_LAMBDA {
-    const int32_t bits = same_bits<int32_t>(dy) & INT32_MAX;
-    return choose(bits < limit, bits, 0);
-  };
-  const float *flow = in.flow + batch.pixels(), *back = in.pull_flow() + batch.pixels();
-  const float* offset = in.offset ? in.offset + batch.pixels() : flow;
-  const bool has_offset = in.offset;
-  int32_t longest = 0;
-  FLOWWARP_SIMD
-  for (int32_t i = begin; i < end; ++i) {
-    const float dy = flow[i] + choose(has_offset, offset[i], 0.0f);
-    longest = greater(longest, greater(length(dy), length(back[i])));
-  }
-  return longest;
-}
-
-// The most chunks that an edge can span, given longest_drop() of the whole frame.
-inline int32_t reach_of(const Batch& batch, int32_t drop) {
-  const int64_t rows = static_cast<int64_t>(same_bits<float>(drop)) + 2;  // rounding, and dx
-  return static_cast<int32_t>(divide_up(lesser<int64_t>(rows, batch.height) * batch.width, kChunk));
-}
-
 template <bool HasOffset>
 FLOWWARP_INLINE void land(const Sweep& sweep, const Chunk chunk) {
   const int64_t pixels = sweep.batch.pixels();
@@ -100,7 +73,7 @@ FLOWWARP_INLINE void pull(Vectors<Bits> vectors, Sweep& sweep, const Chunk chunk
   alignas(64) float dx[kChunk], dy[kChunk];
   FLOWWARP_SCALAR
   for (int32_t h = 0; h < count; ++h) {
-    const int64_t i = holes.index[h];
+    const int64_t i = keep_scalar(holes.index[h]);
     dx[h] = flow_x[i], dy[h] = flow_y[i];
   }
   const float sign = sweep.io.pull_sign();
@@ -111,7 +84,7 @@ FLOWWARP_INLINE void pull(Vectors<Bits> vectors, Sweep& sweep, const Chunk chunk
     const int32_t source = chunk.follow_from(holes.index[h], sign * dx[h], sign * dy[h]).pixel;
     const uint32_t slot = chunk.nearby.slot(source);
     list[h] = choose<int32_t>(source < 0, kNowhere, slot / kChunk);
-    edge[h] = static_cast<uint64_t>(chunk.first + holes.index[h]) << 32 | slot % kChunk;
+    edge[h] = static_cast<uint64_t>(chunk.slot + holes.index[h]) << 32 | slot % kChunk;
   }
   std::vector<Pull>* pulls = sweep.pulls.data();
   for (int32_t h = 0; h < count; ++h) {

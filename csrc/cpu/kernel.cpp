@@ -8,7 +8,7 @@ namespace flowwarp::cpu {
 namespace {
 
 constexpr int32_t kGroupsPerSweep = 4;  // more would push the rings out of cache
-constexpr int64_t kLeastPixelsPerJob = 16 * kChunk;
+constexpr int64_t kLeastPixelsPerJob = 1 << 14;
 // Rings of up to this many slots (100 MB at 16 channels) are kept for the next step: mapping their
 // pages anew can take as long as the step does.
 constexpr int32_t kMostSlotsKept = 1 << 20;
@@ -28,84 +28,105 @@ int32_t cut(int64_t count, int64_t part, int64_t parts) {
 }
 
 void prepare_rings(Sweep& sweep) {
-  const int32_t ring_chunks = lesser(2 * sweep.reach + 1, sweep.chunks);
-  sweep.ring = ring_chunks * kChunk;
+  sweep.ring = sweep.reach->window() * kChunk;
   const int64_t slots = sweep.ring + kChunk;
   sweep.slots.reserve(slots);
   sweep.tallies.reserve(slots);
   sweep.arrivals.reserve(slots);
   sweep.totals.reserve(slots * sweep.planes());
-  sweep.pulls.resize(ring_chunks);
+  sweep.pulls.resize(sweep.reach->window());
   sweep.crowds.clear();
   memset(sweep.tallies.at(sweep.ring), 0, sizeof(uint64_t) * kChunk);
   memset(sweep.arrivals.at(sweep.ring), kHole, kChunk);
   clear_sums(sweep, sweep.ring);
 }
 
+// Finishes the band's chunks in turn, and runs each earlier stage only as far as that needs.
 template <int Width>
 void run_sweep(Sweep& sweep, int32_t bits) {
-  const int32_t reach = sweep.reach, first = sweep.part.first_chunk, end = sweep.part.end_chunk;
-  // Runs a stage on a chunk, if that lies within `margin` reaches of the band.
-  const auto stage = [&](int32_t index, int32_t margin, auto work) {
-    if (index < greater(0, first - margin * reach)) return;
-    if (index >= lesser(sweep.chunks, end + margin * reach)) return;
-    const Chunk chunk = sweep.chunk(index);
-    vectorised(bits, [&](auto vectors) FLOWWARP_LAMBDA { work(vectors, chunk); });
+  const Reach& reach = *sweep.reach;
+  // Runs a stage on the chunks from `next` to `last`. Before each, `earlier` gets the last chunk
+  // that it depends on.
+  const auto advance = [&](int32_t& next, int32_t last, auto earlier, auto stage) {
+    for (; next <= last; ++next) {
+      earlier(reach.ahead(next));
+      const Chunk chunk = sweep.chunk(next);
+      vectorised(bits, [&](auto vectors) FLOWWARP_LAMBDA { stage(vectors, chunk); });
+    }
   };
-  // Each ring is cleared just ahead of the first stage that can write there.
-  for (int32_t n = greater(0, first - 4 * reach) - reach; n < end + 3 * reach; ++n) {
-    stage(n + reach, 4, [&](auto, const Chunk& chunk) FLOWWARP_LAMBDA {
-      memset(sweep.tallies.at(chunk.slot), 0, sizeof(uint64_t) * kChunk);
-    });
-    stage(n, 3, [&](auto, const Chunk& chunk) FLOWWARP_LAMBDA {
+  sweep.next_finish = sweep.part.first_chunk;
+  int32_t next_send = reach.behind(sweep.next_finish);
+  sweep.next_pull = reach.behind(next_send);
+  int32_t next_land = reach.behind(sweep.next_pull), next_clear = reach.behind(next_land);
+
+  // A ring's chunk is cleared just before the first stage that can write there.
+  const auto clear_through = [&](int32_t last) {
+    for (; next_clear <= last; ++next_clear) {
+      memset(sweep.tallies.at(next_clear * kChunk % sweep.ring), 0, sizeof(uint64_t) * kChunk);
+    }
+  };
+  const auto land_through = [&](int32_t last) {
+    advance(next_land, last, clear_through, [&](auto, const Chunk& chunk) FLOWWARP_LAMBDA {
       std::vector<Pull>& pulls = sweep.pulls[chunk.slot / kChunk];
-      if (pulls.capacity() > 2 * kChunk) pulls = std::vector<Pull>();
+      if (pulls.capacity() > 2 * kChunk)
+        pulls = std::vector<Pull>();  // long lists must not pile up
       pulls.clear();
       sweep.io.offset ? land<true>(sweep, chunk) : land<false>(sweep, chunk);
     });
-    stage(n - reach, 2, [&](auto vectors, const Chunk& chunk) FLOWWARP_LAMBDA {
-      pull(vectors, sweep, chunk);
-      clear_sums(sweep, chunk.slot);
-    });
-    stage(n - 2 * reach, 1, [&](auto vectors, const Chunk& chunk) FLOWWARP_LAMBDA {
+  };
+  const auto pull_through = [&](int32_t last) {
+    advance(sweep.next_pull, last, land_through,
+            [&](auto vectors, const Chunk& chunk) FLOWWARP_LAMBDA {
+              pull(vectors, sweep, chunk);
+              clear_sums(sweep, chunk.slot);
+            });
+  };
+  const auto send_through = [&](int32_t last) {
+    advance(next_send, last, pull_through, [&](auto vectors, const Chunk& chunk) FLOWWARP_LAMBDA {
       send<Width>(vectors, sweep, chunk);
     });
-    stage(n - 3 * reach, 0, [&](auto vectors, const Chunk& chunk) FLOWWARP_LAMBDA {
-      finish<Width>(vectors, sweep, chunk);
-    });
-  }
+  };
+  advance(sweep.next_finish, sweep.part.end_chunk - 1, send_through,
+          [&](auto vectors, const Chunk& chunk)
+              FLOWWARP_LAMBDA { finish<Width>(vectors, sweep, chunk); });
 }
 
-std::vector<int32_t> reach_of_items(const Batch& batch, const Tensors& tensors,
-                                    const Machine& machine) {
+std::vector<Reach> reach_of_items(const Batch& batch, const Tensors& tensors, int32_t chunks,
+                                  const Machine& machine) {
   const int64_t parts = parts_per_frame(batch, machine, batch.items);
-  std::vector<int32_t> drops(batch.items * parts), reaches(batch.items);
+  std::vector<Span> spans(int64_t{batch.items} * chunks);
   machine.run_jobs(batch.items * parts, [&](int64_t job) {
-    const Tensors in = tensors.of_item(batch, static_cast<int32_t>(job / parts));
-    const int32_t begin = cut(batch.pixels(), job % parts, parts);
-    const int32_t end = cut(batch.pixels(), job % parts + 1, parts);
-    vectorised(usable_bits(machine),
-               [&](auto) FLOWWARP_LAMBDA { drops[job] = longest_drop(batch, in, begin, end); });
+    const int64_t item = job / parts, part = job % parts;
+    const Tensors in = tensors.of_item(batch, static_cast<int32_t>(item));
+    vectorised(usable_bits(machine), [&](auto) FLOWWARP_LAMBDA {
+      for (int32_t c = cut(chunks, part, parts); c < cut(chunks, part + 1, parts); ++c) {
+        spans[item * chunks + c] = span_of(batch, in, c);
+      }
+    });
   });
-  for (size_t job = 0; job < drops.size(); ++job) {
-    reaches[job / parts] = greater(reaches[job / parts], reach_of(batch, drops[job]));
-  }
+  std::vector<Reach> reaches;
+  for (int64_t item = 0; item < batch.items; ++item)
+    reaches.emplace_back(&spans[item * chunks], chunks);
   return reaches;
 }
 
 }  // namespace
 
 void warp_step(const Batch& batch, const Tensors& tensors, const Machine& machine) {
-  const std::vector<int32_t> reaches = reach_of_items(batch, tensors, machine);
+  const size_t plane_bytes = batch.items * batch.pixels() * sizeof(float);
+  ask_for_huge_pages(tensors.next_noise, batch.channels * plane_bytes);
+  ask_for_huge_pages(tensors.next_density, plane_bytes);
+  ask_for_huge_pages(tensors.next_offset, 2 * plane_bytes);
   const int32_t chunks = static_cast<int32_t>(divide_up(batch.pixels(), kChunk));
+  const std::vector<Reach> reaches = reach_of_items(batch, tensors, chunks, machine);
   const int64_t blocks = divide_up(batch.groups(), kGroupsPerSweep);
   const int32_t most_bands = parts_per_frame(batch, machine, batch.items * blocks);
   machine.run_jobs(batch.items * blocks * most_bands, [&](int64_t job) {
     const int32_t band = static_cast<int32_t>(job % most_bands);
     const int32_t first_group = static_cast<int32_t>(job / most_bands % blocks) * kGroupsPerSweep;
-    const int32_t item = static_cast<int32_t>(job / most_bands / blocks), reach = reaches[item];
+    const int32_t item = static_cast<int32_t>(job / most_bands / blocks);
     // A band narrower than this would spend most of its time on its margins.
-    const int32_t bands = lesser(most_bands, greater(1, chunks / (2 * reach)));
+    const int32_t bands = lesser(most_bands, greater(1, chunks / reaches[item].window()));
     if (band >= bands) return;
 
     thread_local Sweep kept;
@@ -115,8 +136,7 @@ void warp_step(const Batch& batch, const Tensors& tensors, const Machine& machin
     sweep.stream = batch.stream(item);
     sweep.part = {cut(chunks, band, bands), cut(chunks, band + 1, bands), first_group,
                   lesser(kGroupsPerSweep, batch.groups() - first_group)};
-    sweep.chunks = chunks;
-    sweep.reach = reach;
+    sweep.reach = &reaches[item];
     prepare_rings(sweep);
     (batch.channels == 1 ? run_sweep<1> : run_sweep<kGroup>)(sweep, usable_bits(machine));
     if (sweep.ring > kMostSlotsKept) sweep = Sweep();
@@ -126,6 +146,7 @@ void warp_step(const Batch& batch, const Tensors& tensors, const Machine& machin
 void fill_normals(const Batch& batch, Draw kind, float* out, const Machine& machine) {
   const int64_t pixels = batch.pixels(), frames = int64_t{batch.items} * batch.groups();
   const int64_t parts = parts_per_frame(batch, machine, frames);
+  ask_for_huge_pages(out, batch.items * pixels * batch.channels * sizeof(float));
   machine.run_jobs(frames * parts, [&](int64_t job) {
     const int32_t item = static_cast<int32_t>(job / parts / batch.groups());
     const int32_t group = static_cast<int32_t>(job / parts % batch.groups());

@@ -1,4 +1,4 @@
-// Walks over a chunk of pixels. They take no branch per pixel: in real flow up to a fifth of the
+// Listing some of a chunk's pixels, with no branch per pixel: in real flow up to a fifth of the
 // pixels are holes and as many are merges, in no order that a processor could predict.
 #pragma once
 
@@ -6,33 +6,7 @@
 
 namespace flowwarp::cpu {
 
-constexpr int32_t kChunk = 1024;  // pixels whose working arrays stay in the first-level cache
-
-// The address of array[index], which may lie outside the array.
-FLOWWARP_INLINE uintptr_t address_of(const float* array, int64_t index) {
-  return reinterpret_cast<uintptr_t>(array) + index * sizeof(float);
-}
-
-// Calls visit(i) for each i < size, and meanwhile prefetches as many floats from each address.
-// Left to the processor, fetching and computing take turns, and a step takes a third longer.
-template <int Count, class Visit>
-FLOWWARP_INLINE void visit_prefetching(int32_t size,
-                                       [[maybe_unused]] const uintptr_t (&ahead)[Count],
-                                       Visit visit) {
-  constexpr int64_t kLine = 64 / sizeof(float);
-  int64_t first = 0;
-  for (; first + kLine <= size; first += kLine) {
-#ifdef __GNUC__
-    FLOWWARP_UNROLL
-    for (int a = 0; a < Count; ++a) {
-      __builtin_prefetch(reinterpret_cast<const char*>(ahead[a] + first * sizeof(float)), 0, 2);
-    }
-#endif
-    FLOWWARP_UNROLL
-    for (int64_t i = 0; i < kLine; ++i) visit(first + i);
-  }
-  for (; first < size; ++first) visit(first);
-}
+constexpr int32_t kChunk = 2048;  // pixels that a stage takes at a time
 
 // For each byte, the positions of its set bits.
 struct BitPositions {

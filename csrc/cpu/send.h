@@ -117,7 +117,8 @@ class Sender {
     const Nearby nearby = chunk_.nearby;
     draw<Width>(
         Vectors<Bits>{}, sweep_.stream, kPulledEdge, group, pull_count_,
-        [&](int32_t e) FLOWWARP_LAMBDA { return target_of(pulls[e]); },
+        [&](int32_t e)
+            FLOWWARP_LAMBDA { return nearby.pixel(static_cast<uint32_t>(slot_of(pulls[e]))); },
         [&](int32_t first, int32_t count, const NormalBlock& z) FLOWWARP_LAMBDA {
           alignas(64) Values pulled_z[kDrawBlock];
           interleave(z, count, pulled_z);
@@ -126,14 +127,14 @@ class Sender {
             const Pull pull = pulls[first + e];
             if (inverse_[source_of(pull)] == 1) continue;  // the only edge: its share is q itself
             take_mean(source_of(pull), pulled_z[e]);
-            memcpy(sums + 4 * int64_t{nearby.slot(target_of(pull))}, pulled_z + e, sizeof(Values));
+            memcpy(sums + 4 * slot_of(pull), pulled_z + e, sizeof(Values));
           }
         });
 
     Quad* totals = sweep_.plane(0);
     FLOWWARP_SCALAR
     for (int32_t e = 0, count = pull_count_; e < count; ++e) {
-      const int64_t slot = nearby.slot(target_of(pulls[e])), i = source_of(pulls[e]);
+      const int64_t slot = slot_of(pulls[e]), i = source_of(pulls[e]);
       add(sums + 4 * slot, 1.0f, share_[i]);
       totals[slot].v[kDensity] = density_[i];
     }
@@ -146,7 +147,7 @@ class Sender {
   FLOWWARP_INLINE void add_totals() {
     constexpr int32_t kPiece = 128;
     const Tensors& io = sweep_.io;
-    const int64_t pixels = sweep_.batch.pixels(), span = int64_t{sweep_.reach} * kChunk;
+    const int64_t pixels = sweep_.batch.pixels();
     Quad* totals = sweep_.plane(0);
     for (int32_t first = 0; first < chunk_.size; first += kPiece) {
       const int32_t size = lesser(kPiece, chunk_.size - first), *slots = slots_ + first;
@@ -163,15 +164,14 @@ class Sender {
       }
       // What send, pull and finish touch next.
       const int64_t next = chunk_.first + first + kChunk,
-                    noise = sweep_.plane_start(sweep_.part.first_group, 0);
-      const uintptr_t ahead[] = {address_of(io.density, next),
-                                 address_of(io.noise, noise + next),
-                                 address_of(io.pull_flow(), next + span),
-                                 address_of(io.pull_flow(), next + span + pixels),
-                                 address_of(io.next_offset, next + span),
-                                 address_of(io.next_offset, next + span + pixels),
-                                 address_of(io.next_density, next - span),
-                                 address_of(io.next_noise, noise + next - span)};
+                    pulled = sweep_.next_pull * kChunk + first;
+      const int64_t finished = sweep_.next_finish * kChunk + first;
+      const int64_t noise = sweep_.plane_start(sweep_.part.first_group, 0);
+      const uintptr_t ahead[] = {
+          address_of(io.density, next),          address_of(io.noise, noise + next),
+          address_of(io.pull_flow(), pulled),    address_of(io.pull_flow(), pulled + pixels),
+          address_of(io.next_offset, pulled),    address_of(io.next_offset, pulled + pixels),
+          address_of(io.next_density, finished), address_of(io.next_noise, noise + finished)};
       visit_prefetching(
           size, ahead, [&](int64_t i) FLOWWARP_LAMBDA { add(totals[slots[i]].v, 1.0f, terms[i]); });
     }
@@ -191,12 +191,12 @@ class Sender {
   FLOWWARP_INLINE void add_group(int32_t index) {
     const int32_t* slots = slots_;
     Quad* sums = sweep_.plane(1 + index);
-    const int64_t next = chunk_.first + kChunk, span = int64_t{sweep_.reach} * kChunk;
+    const int64_t next = chunk_.first + kChunk, finished = sweep_.next_finish * kChunk;
     uintptr_t ahead[2 * kGroup];
     for (int c = 0; c < kGroup; ++c) {
       const int64_t plane = sweep_.plane_start(sweep_.part.first_group + index, c);
       ahead[2 * c] = address_of(sweep_.io.noise, plane + next);
-      ahead[2 * c + 1] = address_of(sweep_.io.next_noise, plane + next - span);
+      ahead[2 * c + 1] = address_of(sweep_.io.next_noise, plane + finished);
     }
     visit_prefetching(chunk_.size, ahead, [&](int64_t i) FLOWWARP_LAMBDA {
       add(sums[slots[i]].v, weight_[i], share_[i]);

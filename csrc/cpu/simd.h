@@ -33,6 +33,14 @@
 
 namespace flowwarp::cpu {
 
+// Stops GCC, which has no pragma for that, from vectorising a loop that uses the result.
+FLOWWARP_INLINE int32_t keep_scalar(int32_t index) {
+#ifdef __GNUC__
+  asm("" : "+r"(index));
+#endif
+  return index;
+}
+
 // Names the width that a loop is being compiled for.
 template <int Bits>
 struct Vectors {};

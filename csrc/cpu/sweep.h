@@ -1,12 +1,12 @@
 // One step on the CPU is a single sweep down the frame. This is what its stages share.
 //
-// Pixels go in chunks, and no edge spans more than `reach` of them. So four stages follow each
-// other at that distance, and what they hand on lives in rings that stay in cache:
+// Pixels go in chunks, through four stages. Each stage follows the one before it as closely as the
+// flow allows (see reach.h), and what they hand on lives in rings that stay in cache:
 //
-//   land(n)              each source counts itself in at its target
-//   pull(n - reach)      the counts are final; each hole files an edge with its source's chunk
-//   send(n - 2 reach)    the degrees are final; each source adds to the sums of its targets
-//   finish(n - 3 reach)  the sums are final, and are written out
+//   land     each source counts itself in at its target
+//   pull     the counts are final; each hole files an edge with its source's chunk
+//   send     the degrees are final; each source adds to the sums of its targets
+//   finish   the sums are final, and are written out
 //
 // A "hole" is a target that nothing landed on. Sources are read in order and targets are written
 // in order; in between, a pixel that merges takes the same instructions as one that does not.
@@ -14,12 +14,12 @@
 // chunks do not depend on the bands, and so neither does the order of any sum.
 #pragma once
 
-#include <memory>
 #include <unordered_map>
 #include <vector>
 
 #include "common/step.h"
-#include "cpu/scan.h"
+#include "cpu/memory.h"
+#include "cpu/reach.h"
 
 namespace flowwarp::cpu {
 
@@ -48,18 +48,21 @@ struct Crowd {
 // The fields of a Quad in Sweep::totals. The last two hold the noise when there is one channel.
 enum Total { kDensity = 0, kVariance = 1, kWeightedShare = 2, kShare = 3 };
 
-// An edge that a hole pulled: the target, above the source's place in its chunk.
+// An edge that a hole pulled: its slot, above the source's place in its chunk.
 using Pull = uint64_t;
-FLOWWARP_INLINE int32_t target_of(Pull pull) { return static_cast<int32_t>(pull >> 32); }
+FLOWWARP_INLINE uint64_t slot_of(Pull pull) { return pull >> 32; }
 FLOWWARP_INLINE uint32_t source_of(Pull pull) { return static_cast<uint32_t>(pull); }
 
-// Finds the ring slots of the pixels within reach of one chunk, without dividing.
+// Finds the ring slots of the pixels that one chunk can reach, without dividing.
 struct Nearby {
-  uint32_t shift, length;
+  uint32_t first, start, length;  // the first such pixel, its slot, and the ring's length
 
   FLOWWARP_INLINE int32_t slot(int32_t pixel) const {
-    const uint32_t at = pixel + shift;
+    const uint32_t at = pixel + (start - first);
     return lesser(at, at - length);
+  }
+  FLOWWARP_INLINE int32_t pixel(uint32_t slot) const {
+    return first + lesser(slot - start, slot - start + length);
   }
 };
 
@@ -79,33 +82,13 @@ struct Chunk {
   }
 };
 
-// An uninitialised array that starts on a cache line.
-template <class T>
-class Buffer {
- public:
-  void reserve(int64_t count) {
-    if (count <= count_) return;
-    count_ = 0;
-    lines_.reset();
-    lines_.reset(new Line[divide_up(count * sizeof(T), sizeof(Line))]);
-    count_ = count;
-  }
-  FLOWWARP_INLINE T* at(int64_t index) const { return reinterpret_cast<T*>(lines_.get()) + index; }
-
- private:
-  struct alignas(64) Line {
-    char bytes[64];
-  };
-  std::unique_ptr<Line[]> lines_;
-  int64_t count_ = 0;
-};
-
 struct Sweep {
   Batch batch;
   Tensors io;
   Stream stream;
   Part part;
-  int32_t chunks, reach;
+  const Reach* reach;
+  int32_t next_pull, next_finish;  // the chunks that these stages take next
 
   // Slots in a ring. One spare chunk follows, which takes the writes of sources that land nowhere
   // and so saves a branch.
@@ -137,11 +120,12 @@ struct Sweep {
   }
 
   Chunk chunk(int32_t index) const {
-    const int32_t first = index * kChunk, lowest = greater(0, index - reach) * kChunk;
+    const int32_t first = index * kChunk;
+    const uint32_t lowest = reach->behind(index) * kChunk, length = ring;
     return {first,
             static_cast<int32_t>(lesser<int64_t>(kChunk, batch.pixels() - first)),
             first % ring,
-            {static_cast<uint32_t>(lowest % ring - lowest), static_cast<uint32_t>(ring)},
+            {lowest, lowest % length, length},
             first % batch.width,
             first / batch.width,
             batch.width,

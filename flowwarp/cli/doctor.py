@@ -40,13 +40,11 @@ def build_facts() -> dict[str, str]:
         facts = importlib.import_module("flowwarp.kernels._build_facts")
     except ImportError:
         return {"facts": f"none: {backends.why_not_built('_build_facts')}"}
-    widest = facts.widest_vector_bits()
+    widest, cuda = facts.widest_vector_bits(), facts.cuda_version
     return {
         "compiler": facts.compiler,
         "against torch": f"{facts.torch_version}, on the stable ABI",
-        "CUDA": facts.cuda_version
-        and f"{facts.cuda_version}, for {facts.cuda_architectures}"
-        or "none",
+        "CUDA": f"{cuda}, for {facts.cuda_architectures}" if cuda else "none",
         "CPU vectors": f"{min(widest, backends.vector_limit())} bits in use, of {widest}",
     }
 

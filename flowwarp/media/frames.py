@@ -79,8 +79,8 @@ class Frames:
         for index, frame in enumerate(self.frames):
             if frame.shape[:2] != self.size or frame.dtype != first.dtype:
                 raise ValueError(
-                    f"frame {index} is {frame.shape[0]}x{frame.shape[1]} {frame.dtype}, but frame 0 "
-                    f"is {self.size[0]}x{self.size[1]} {first.dtype}"
+                    f"frame {index} is {frame.shape[0]}x{frame.shape[1]} {frame.dtype}, but "
+                    f"frame 0 is {self.size[0]}x{self.size[1]} {first.dtype}"
                 )
         self.black, self.white = black_and_white(self.frames)
 

@@ -46,7 +46,7 @@ def resize_image(image: Array, size: tuple[int, int]) -> Array:
 
 
 def fit_image(image: Array, size: tuple[int, int], pixel_aspect: float = 1.0) -> Array:
-    """Scales to cover (height, width), and crops the centre. `pixel_aspect` is width over height."""
+    """Scales to cover (height, width) and crops the centre. A pixel is `pixel_aspect` wide."""
     height, width = image.shape[:2]
     aspect = size[1] / size[0] / pixel_aspect
     rows, columns = (

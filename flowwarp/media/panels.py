@@ -18,8 +18,9 @@ def panel_size(size: tuple[int, int]) -> tuple[int, int]:
 
 def flow_panel(flow: Array) -> Array:
     """[2, h, w] pixels per frame. Hue is direction and colour is speed; unknown flow is black."""
-    known = np.isfinite(flow).all(0)
-    speed, degrees = cv2.cartToPolar(*np.where(known, flow, 0), angleInDegrees=True)
+    known = np.isfinite(flow[0]) & np.isfinite(flow[1])
+    dx, dy = np.where(known, flow, 0)
+    speed, degrees = cv2.cartToPolar(dx, dy, angleInDegrees=True)
     colour = np.sqrt(np.minimum(speed / (FULL_SPEED * max(known.shape)), 1))
     hsv = cv2.merge([degrees, colour, known.astype(np.float32)])
     return cv2.convertScaleAbs(cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB), alpha=255)

@@ -64,7 +64,7 @@ def last_frame_time(path: Path, enough: float = math.inf) -> float:
 def timed_frames(
     frames: Iterable[av.VideoFrame], period: float
 ) -> Iterator[tuple[float, av.VideoFrame]]:
-    """Each frame with its seconds since the first. Times that are missing or go back are repaired."""
+    """Each frame with its seconds since the first. Missing or falling times are repaired."""
     start, time = None, -period
     for frame in frames:
         if start is None and frame.pts is not None:

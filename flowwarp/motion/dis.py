@@ -4,12 +4,13 @@ import itertools
 from collections.abc import Sequence
 
 import cv2
+import numpy as np
 
 from flowwarp.media.frames import Array
 from flowwarp.media.images import resize_image
 from flowwarp.motion.evidence import keep_evident
 from flowwarp.motion.fields import Flow, Motion, compose, resize_flow
-from flowwarp.motion.grey import from_opencv, small_grey, to_opencv
+from flowwarp.motion.grey import from_opencv, pixel_grid, small_grey, to_opencv
 
 LEAST_SIDE = 32  # on less, DIS can crash the process
 WANTED_SIDE = 96  # frames shrink, up to fourfold, while their shorter side keeps this much
@@ -19,9 +20,11 @@ def shrunk(size: Sequence[int], factor: int) -> tuple[int, int]:
     return max(LEAST_SIDE, size[0] // factor), max(LEAST_SIDE, size[1] // factor)
 
 
-def create(preset: int) -> cv2.DISOpticalFlow:
-    estimator = cv2.DISOpticalFlow.create(preset)
+def create(descents: int, refinements: int) -> cv2.DISOpticalFlow:
+    estimator = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     estimator.setFinestScale(0)  # the frames come already shrunk
+    estimator.setGradientDescentIterations(descents)
+    estimator.setVariationalRefinementIterations(refinements)
     return estimator
 
 
@@ -34,26 +37,45 @@ class Dis:
 
     def __init__(self, threshold: float) -> None:
         self.threshold = threshold
-        self.fine = create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
-        self.coarse = create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
+        # The backward flow only fills gaps, so it gets less care.
+        self.forward, self.backward, self.coarse = create(12, 3), create(8, 1), create(12, 0)
 
     def __call__(self, frames: Sequence[Array]) -> Motion:
         picture = frames[0].shape[:2]
         size = shrunk(picture, next((n for n in (4, 2) if min(picture) >= n * WANTED_SIDE), 1))
         greys = [small_grey(frame, size) for frame in frames]
-        coarse = [resize_image(grey, shrunk(size, 2)) for grey in greys]
-        forward = self.estimate(greys[0], greys[-1], coarse)
-        backward = self.estimate(greys[-1], greys[0], coarse[::-1])
-        return Motion(from_opencv(forward), from_opencv(backward))
+        first, last = greys[0], greys[-1]
+        forward = self.estimate(self.forward, first, last, self.chain(greys))
+        return Motion(
+            from_opencv(forward),
+            from_opencv(self.estimate(self.backward, last, first, reversed_roughly(forward))),
+        )
 
-    def estimate(self, first: Array, last: Array, coarse: Sequence[Array]) -> Array:
-        guess = None
-        if len(coarse) > 2:
-            links = [calc(self.coarse, *pair, None) for pair in itertools.pairwise(coarse)]
-            chained = compose([Flow(from_opencv(link)) for link in links])
-            guess = to_opencv(resize_flow(chained, first.shape))
-        return keep_evident(calc(self.fine, first, last, guess), first, last, self.threshold)
+    def chain(self, greys: Sequence[Array]) -> Array | None:
+        if len(greys) == 2:
+            return None
+        size = greys[0].shape
+        coarse = [resize_image(grey, shrunk(size, 2)) for grey in greys]
+        links = [calc(self.coarse, *pair, None) for pair in itertools.pairwise(coarse)]
+        return to_opencv(resize_flow(compose([Flow(from_opencv(link)) for link in links]), size))
+
+    def estimate(
+        self, estimator: cv2.DISOpticalFlow, first: Array, last: Array, guess: Array | None
+    ) -> Array:
+        return keep_evident(calc(estimator, first, last, guess), first, last, self.threshold)
 
 
 def calc(estimator: cv2.DISOpticalFlow, first: Array, second: Array, guess: Array | None) -> Array:
     return estimator.calc(first, second, guess)  # type: ignore[arg-type]
+
+
+def reversed_roughly(flow: Array) -> Array:
+    """A guess at the backward flow: each vector, negated, where it ends. The longest come last."""
+    height, width = flow.shape[:2]
+    ends = (pixel_grid(height, width) + flow + 0.5).reshape(-1, 2).astype(np.int32)
+    at = ends[:, 1].clip(0, height - 1) * width + ends[:, 0].clip(0, width - 1)
+    order = np.argsort(cv2.convertScaleAbs(cv2.magnitude(*cv2.split(flow))), None, "stable")
+    backward = -flow
+    vectors = backward.view(np.int64).ravel()  # both parts of a vector as one element
+    vectors[at[order]] = vectors[order]
+    return backward

@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 from flowwarp.media.frames import Array
+from flowwarp.motion.grey import pixel_grid
 
 WINDOW = (5, 5)  # over which a flow's mismatch is averaged
 GAP = np.ones((11, 11), np.uint8)  # gaps this small in a moving region move with it
@@ -28,7 +29,7 @@ def keep_evident(flow: Array, first: Array, second: Array, threshold: float) -> 
     if threshold == 0:
         return flow
     height, width = first.shape
-    grid = np.dstack(np.meshgrid(*(np.arange(n, dtype=np.float32) for n in (width, height))))
+    grid = pixel_grid(height, width)
     before, after = (cv2.GaussianBlur(f.astype(np.float32), (3, 3), 0) for f in (first, second))
 
     def mismatch(candidate: Array) -> Array:
@@ -67,6 +68,7 @@ def keep_evident(flow: Array, first: Array, second: Array, threshold: float) -> 
 
 def regions_holding(mask: Array, seeds: Array) -> Array:
     """The connected regions of `mask` that hold one of `seeds`."""
+    labels: Array
     count, labels = cv2.connectedComponents(mask.view(np.uint8), connectivity=4)
     kept = np.zeros(count, bool)
     kept[labels[seeds & mask]] = True

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from flowwarp.media.clips import check_size
 from flowwarp.media.frames import as_tensor
-from flowwarp.motion.fields import Motion, compose_motion, resize_motion
+from flowwarp.motion.fields import Motion, compose_motion
 from flowwarp.noise.field import choose_seed
 from flowwarp.noise.latents import GRID, Plan, Progress, Reduction, warp_latents
 from flowwarp.noise.presets import LatentSpec, spec_of
@@ -22,7 +22,7 @@ def checked_flows(flows: Any, name: str) -> Tensor:
         flows = torch.stack(parts)
     tensor = as_tensor(flows, name)
     if tensor.dim() not in (4, 5) or tensor.shape[-3] != 2 or 0 in tensor.shape[-2:]:
-        message = f"{name} must have shape [T-1, 2, H, W], or be a batch of those, got {list(tensor.shape)}"
+        message = f"{name} must be [T-1, 2, H, W] or a batch of those, got {list(tensor.shape)}"
         if tensor.dim() in (4, 5) and tensor.shape[-1] == 2:
             message += f". They look channels-last; pass {name}.movedim(-1, -3)"
         raise ValueError(message)
@@ -79,7 +79,7 @@ def warp_flows(
     def motions() -> Iterator[Motion]:
         for first in range(0, count, plan.stride):
             back = None if backward is None else group(backward, first)
-            yield resize_motion(compose_motion(group(forward, first), back), plan.noise_size)
+            yield compose_motion(group(forward, first), back, plan.noise_size)
 
     latents = warp_latents(
         plan, motions(), batch[0] if batch else 1, choose_seed(seed), place, progress
