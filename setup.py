@@ -38,8 +38,8 @@ def cmake(*arguments: object) -> None:
         raise BuildError("cmake was not found") from None
     print(done.stdout)
     if done.returncode:
-        error = re.search(r"(?is)\b(error|fatal)\b.{0,200}", done.stdout)
-        raise BuildError(" ".join((error[0] if error else done.stdout[-200:]).split()))
+        error = re.search(r"(?s)(?:CMake Error[^\n]*\n|error|fatal)[ :]*(.{0,200})", done.stdout)
+        raise BuildError(" ".join((error[1] if error else done.stdout[-200:]).split()))
 
 
 def configure(folder: Path, nvcc: str | None = None) -> None:
@@ -74,10 +74,16 @@ def find_nvcc() -> str:
 def build_targets(folder: Path) -> dict[str, str]:
     """Builds what it can, and returns the reasons for the rest."""
     reasons = {}
+
+    def leave_out(target: str, reason: str) -> None:
+        if target == "_cuda" and os.environ.get("FLOWWARP_CUDA") == "1":
+            raise SystemExit(f"FLOWWARP_CUDA=1, but CUDA was not built: {reason}")
+        reasons[target] = reason
+
     try:
         configure(folder, find_nvcc())
     except BuildError as error:
-        reasons["_cuda"] = str(error)
+        leave_out("_cuda", str(error))
         try:
             configure(folder)
         except BuildError as without_cuda:
@@ -86,7 +92,7 @@ def build_targets(folder: Path) -> dict[str, str]:
         try:
             cmake("--build", folder, "--target", target)
         except BuildError as error:
-            reasons[target] = f"it did not compile: {error}"
+            leave_out(target, f"it did not compile: {error}")
     return reasons
 
 
@@ -98,8 +104,6 @@ class CMakeBuild(build_ext):
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch) / "build"
             reasons = build_targets(folder)
-            if os.environ.get("FLOWWARP_CUDA") == "1" and "_cuda" in reasons:
-                raise SystemExit(f"FLOWWARP_CUDA=1, but CUDA was not built: {reasons['_cuda']}")
             for target in TARGETS:
                 for stale in package.glob(f"{target}.*"):
                     stale.unlink()

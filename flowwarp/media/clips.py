@@ -17,6 +17,7 @@ from flowwarp.media.frames import Array, Frames
 
 # PyAV and OpenCV are imported where they are used, to keep `import flowwarp` light.
 
+MAX_FRAMES = 1_000_000
 CLOCK_ERROR = 0.002  # seconds; Matroska rounds timestamps to milliseconds
 
 
@@ -44,8 +45,10 @@ def check_size(size: Sequence[int]) -> tuple[int, int]:
 
 
 def check_num_frames(num_frames: int) -> int:
-    if not hasattr(num_frames, "__index__") or num_frames < 1:
-        raise ValueError(f"num_frames must be a whole number, 1 or more, got {num_frames!r}")
+    if not hasattr(num_frames, "__index__") or not 1 <= num_frames <= MAX_FRAMES:
+        raise ValueError(
+            f"num_frames must be a whole number from 1 to {MAX_FRAMES:,}, got {num_frames!r}"
+        )
     return operator.index(num_frames)
 
 

@@ -39,6 +39,10 @@ def frame_period(stream: av.VideoStream) -> float:
     return 1 / float(stream.guessed_rate or DEFAULT_RATE)
 
 
+def seconds(stamp: int, stream: av.VideoStream) -> float:
+    return float(stamp * (stream.time_base or 0))
+
+
 def last_frame_time(path: Path, enough: float = math.inf) -> float:
     """Seconds from the first frame to the last, or to one past `enough`. Nothing is decoded.
 
@@ -50,9 +54,7 @@ def last_frame_time(path: Path, enough: float = math.inf) -> float:
             if packet.size == 0 or packet.is_discard:
                 continue
             stamp = packet.dts if packet.pts is None else packet.pts
-            time = (
-                count * frame_period(stream) if stamp is None else float(stamp * packet.time_base)
-            )
+            time = count * frame_period(stream) if stamp is None else seconds(stamp, stream)
             first, last, count = min(first, time), max(last, time), count + 1
             if last - first > enough:
                 break
@@ -62,14 +64,16 @@ def last_frame_time(path: Path, enough: float = math.inf) -> float:
 
 
 def timed_frames(
-    frames: Iterable[av.VideoFrame], period: float
+    frames: Iterable[av.VideoFrame], stream: av.VideoStream
 ) -> Iterator[tuple[float, av.VideoFrame]]:
     """Each frame with its seconds since the first. Missing or falling times are repaired."""
+    by_decoding = stream.container.format.name == "avi"  # which stores no presentation times
+    period = frame_period(stream)
     start, time = None, -period
     for frame in frames:
-        if start is None and frame.pts is not None:
-            start = frame.time
-        stamped = -math.inf if start is None or frame.pts is None else frame.time - start
+        stamp = frame.dts if by_decoding else frame.pts
+        start = stamp if start is None else start
+        stamped = -math.inf if stamp is None else seconds(stamp - (start or 0), stream)
         time = stamped if stamped > time else time + period
         yield time, frame
 
@@ -116,7 +120,7 @@ def decode(
 
         frames: Iterator[av.VideoFrame] = itertools.chain([first], decoded)
         if times is not None:
-            frames = nearest_frames(timed_frames(frames, frame_period(stream)), times)
+            frames = nearest_frames(timed_frames(frames, stream), times)
         converter, previous = VideoReformatter(), None
         for frame in frames:
             if frame is not previous:

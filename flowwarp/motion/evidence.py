@@ -68,8 +68,8 @@ def keep_evident(flow: Array, first: Array, second: Array, threshold: float) -> 
 
 def regions_holding(mask: Array, seeds: Array) -> Array:
     """The connected regions of `mask` that hold one of `seeds`."""
-    labels: Array
-    count, labels = cv2.connectedComponents(mask.view(np.uint8), connectivity=4)
+    labels = np.empty(mask.shape, np.int32)
+    count, _ = cv2.connectedComponents(mask.view(np.uint8), labels, connectivity=4)
     kept = np.zeros(count, bool)
     kept[labels[seeds & mask]] = True
     return kept.take(labels)

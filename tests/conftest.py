@@ -1,0 +1,84 @@
+import host_phases
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import flowwarp
+from flowwarp.kernels import backends
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+# The CPU kernel at each vector width. A processor without one runs the next narrower.
+KERNELS = ["cpu-128", "cpu-256", "cpu-512", "cuda-on-host", "cuda"]
+
+
+@pytest.fixture(autouse=True)
+def _same_start():
+    torch.manual_seed(0)
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture(scope="session")
+def host_backend(tmp_path_factory):
+    return host_phases.build(tmp_path_factory.mktemp("native"))
+
+
+class Runner:
+    """Runs the public op on one backend, from CPU tensors to CPU tensors."""
+
+    def __init__(self, name):
+        self.name, self.device = name, "cuda" if name == "cuda" else "cpu"
+
+    def __call__(self, noise, density, flow, seed=1, step=0, backward_flow=None, offset=None):
+        arguments = noise, density, flow, seed, step, backward_flow, offset
+        arguments = [a.to(self.device) if torch.is_tensor(a) else a for a in arguments]
+        with flowwarp.backend(self.name):
+            return tuple(result.cpu() for result in torch.ops.flowwarp.warp_step(*arguments))
+
+    def white_noise(self, shape, seed, step, kind):
+        with flowwarp.backend(self.name):
+            return flowwarp.kernels.white_noise(shape, seed, step, kind, self.device).cpu()
+
+
+@pytest.fixture
+def runner(request, monkeypatch):
+    """Makes a Runner from a backend's name."""
+
+    def make(name):
+        if name == "cuda" and not torch.cuda.is_available():
+            pytest.skip("needs a GPU")
+        if name == "cuda-on-host":
+            monkeypatch.setitem(backends.BACKENDS, name, request.getfixturevalue("host_backend"))
+        if name.startswith("cpu-"):
+            assert backends.library_problem("cpu") is None
+            monkeypatch.setitem(
+                backends.BACKENDS, name, backends.compiled("cpu", lambda _: int(name[4:]))
+            )
+        return Runner(name)
+
+    return make
+
+
+@pytest.fixture(params=["reference", *KERNELS])
+def step(request, runner):
+    return runner(request.param)
+
+
+@pytest.fixture(params=KERNELS)
+def kernel(request, runner):
+    return runner(request.param)
+
+
+@pytest.fixture
+def reference(runner):
+    return runner("reference")

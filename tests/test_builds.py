@@ -1,0 +1,82 @@
+"""Installing from a copy of the source, with tools missing or with sanitizers."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+WARP = "import flowwarp, flowwarp.cli; flowwarp.NoiseWarper(1, 4, 4); flowwarp.cli.main(['doctor'])"
+
+
+def install(folder, **variables):
+    """Installs into `folder`/site, where a Python started in that folder finds it first."""
+    products = shutil.ignore_patterns(
+        ".*", "build", "demo", "*.so", "*.json", "*.egg-info", "__pycache__"
+    )
+    shutil.copytree(ROOT, folder / "source", ignore=products)
+    environment = {k: v for k, v in os.environ.items() if k != "FLOWWARP_CUDA"} | variables
+    environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-build-isolation",
+        "--no-index",
+    ]
+    return subprocess.run(
+        [*pip, "--target", folder / "site", folder / "source"],
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+
+
+def doctor_report(folder):
+    said = subprocess.check_output([sys.executable, "-c", WARP], cwd=folder / "site", text=True)
+    return " ".join(said.split())
+
+
+def test_it_installs_with_no_compiler(tmp_path):
+    assert install(tmp_path, CXX="no-such-compiler").returncode == 0
+    report = doctor_report(tmp_path)
+    assert "cpu missing: it was not built (the C++ build could not start" in report
+    assert "no-such-compiler" in report
+
+
+def test_asking_for_cuda_with_no_toolkit_is_an_error(tmp_path):
+    done = install(tmp_path, CUDA_HOME=str(tmp_path), FLOWWARP_CUDA="1")
+    assert done.returncode
+    assert "no CUDA toolkit (nvcc) was found" in done.stderr
+
+
+@pytest.mark.long
+def test_it_installs_with_no_toolkit(tmp_path):
+    assert install(tmp_path, CUDA_HOME=str(tmp_path)).returncode == 0
+    report = doctor_report(tmp_path)
+    assert "cuda missing: it was not built (no CUDA toolkit (nvcc) was found)" in report
+    assert "cpu ready" in report
+
+
+@pytest.mark.long
+def test_the_kernels_are_clean_under_asan_and_ubsan(tmp_path):
+    flags = "-g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
+    assert install(tmp_path, CXX="g++", CXXFLAGS=flags, FLOWWARP_CUDA="0").returncode == 0
+    site = tmp_path / "site"
+    assert b"__asan_report" in (site / "flowwarp/kernels/_cpu.so").read_bytes()
+    runtimes = [
+        subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    variables = {"CXX": "g++", "CXXFLAGS": flags, "LD_PRELOAD": " ".join(runtimes)}
+    variables["ASAN_OPTIONS"] = "detect_leaks=0"  # Python frees little at exit
+    tests = [ROOT / "tests/test_kernels.py", ROOT / "tests/test_step_rules.py"]
+    code = "import flowwarp, pytest, sys; assert '/site/' in flowwarp.__file__; "
+    code += "sys.exit(pytest.main())"
+    command = [sys.executable, "-c", code, "-qxs", "-k", "not [reference", *tests]
+    subprocess.run(command, cwd=site, env=os.environ | variables, check=True)

@@ -1,0 +1,52 @@
+"""The examples, and with them flowwarp in a real DataLoader."""
+
+import itertools
+import subprocess
+import sys
+
+import dataloader
+import pytest
+import sample_clip
+import torch
+from scenes import correlation, panning, write_clip
+from torch.utils.data import DataLoader
+
+import flowwarp
+
+
+@pytest.mark.parametrize(
+    ("start", "persistent"), [("fork", False), ("fork", True), ("spawn", True)]
+)
+def test_workers_give_new_noise_for_each_sample_and_epoch_and_repeat_with_the_seed(
+    tmp_path, start, persistent
+):
+    # Large enough to start torch's and OpenCV's threads here, which a fork then leaves behind.
+    clip = str(write_clip(tmp_path / "clip.mp4", panning(5, 400, 400, 2)))
+    dataset = dataloader.ClipsWithNoise([clip] * 4, (384, 384), 5)
+    torch.set_num_threads(2)
+    dataset[0]
+
+    def two_epochs():
+        torch.manual_seed(1)
+        loader = DataLoader(
+            dataset,
+            num_workers=2,
+            multiprocessing_context=start,
+            persistent_workers=persistent,
+            timeout=120,
+        )
+        return torch.cat([noise for _ in range(2) for _, noise in loader])
+
+    noises = two_epochs()
+    assert len(noises) == 8
+    assert all(abs(correlation(a, b)) < 0.03 for a, b in itertools.combinations(noises, 2))
+    assert torch.equal(two_epochs(), noises)
+
+
+def test_the_examples_run_as_their_docstrings_say(tmp_path):
+    clip = tmp_path / "sample.mp4"
+    subprocess.run([sys.executable, sample_clip.__file__, clip], check=True)
+    noise = flowwarp.warp_video(clip, seed=0)
+    assert correlation(noise[-1, :, :8, :-12], noise[0, :, :8, 12:]) > 0.8  # the sky pans left
+    said = subprocess.check_output([sys.executable, dataloader.__file__, clip], text=True)
+    assert "epoch 1: frames [1, 49, 3, 480, 720], noise [1, 13, 16, 60, 90]" in said
