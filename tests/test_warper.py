@@ -35,6 +35,12 @@ def test_changing_a_returned_frame_or_a_refused_step_leaves_it_as_it_was():
     assert torch.equal(warper.step(flow), twin.step(flow))
 
 
+def test_inference_mode_may_come_and_go():
+    with torch.inference_mode():
+        warper = NoiseWarper(1, 4, 4)
+    assert torch.equal(warper.noise, warper.step(torch.zeros(2, 4, 4)))
+
+
 def test_it_resumes_exactly_from_a_saved_state(tmp_path):
     flows = torch.randn(6, 2, 20, 30)
     warper = NoiseWarper(3, 20, 30)
