@@ -10,6 +10,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -25,9 +26,12 @@ class BuildError(Exception):
 
 
 def cmake(*arguments: object) -> None:
+    # pip's cmake and ninja are among the scripts, which are off the PATH in a venv not activated.
+    path = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
     try:
         done = subprocess.run(
             ["cmake", *map(str, arguments)],
+            env={**os.environ, "PATH": path},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

@@ -104,6 +104,8 @@ def test_a_real_pipeline_makes_the_right_number_of_frames_from_it(family):
         else tiny_cogvideox(diffusers, 2 if "1.5" in family else None)
     )
     latents = as_latents(torch.randn(3, 4, 4, 4), pipe)
+    with pytest.raises(ValueError, match="multiples of 2, got 4x5"):
+        as_latents(torch.randn(3, 4, 4, 5), pipe)
     prompt = torch.zeros(1, 2, 8, dtype=pipe.transformer.dtype)
     options = {
         "height": 32,

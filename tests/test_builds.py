@@ -19,7 +19,8 @@ def install(folder, **variables):
     )
     shutil.copytree(ROOT, folder / "source", ignore=products)
     environment = {k: v for k, v in os.environ.items() if k != "FLOWWARP_CUDA"} | variables
-    environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    system = [entry for entry in os.get_exec_path() if entry != str(Path(sys.executable).parent)]
+    environment["PATH"] = os.pathsep.join(system)  # as if the venv were not activated
     pip = [
         sys.executable,
         "-m",

@@ -84,6 +84,10 @@ def test_no_frame_size_upsets_dis(height, width):
         assert flow.isfinite().all()
 
 
+def test_a_frame_may_be_wider_than_opencv_can_follow():
+    assert not estimate(torch.zeros(2, 3, 8, 40000, dtype=torch.uint8))[0].any()
+
+
 def test_a_callable_gets_frame_pairs_and_its_flow_is_taken_as_it_is():
     frames = torch.arange(9).byte().view(-1, 1, 1, 1).repeat(1, 3, 32, 48)
 

@@ -162,6 +162,13 @@ def test_splitting_and_merging_gives_back_noise_and_density(step, side):
     torch.testing.assert_close(whole_density[at, at], density[at, at])
 
 
+@pytest.mark.parametrize("count", [2, 20, 2000])
+def test_nan_noise_is_not_hidden_by_a_merge(step, count):
+    noise = torch.randn(1, 1, count)
+    noise[0, 0, 0] = NAN
+    assert step(noise, torch.ones(1, count), to_centre(1, count))[0][0, 0, count // 2].isnan()
+
+
 def test_density_is_clamped_and_nan_counts_as_one(step):
     density = torch.tensor([[NAN, -NAN, 0, -5, -math.inf, 1e-30, 1e30, math.inf]])
     low, high = 2.0**-20, 2.0**20

@@ -1,6 +1,7 @@
 import itertools
 import math
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -62,6 +63,13 @@ def test_a_zoom_carries_the_noise_as_continuous_noise_would_go(rate):
     ideal = overlaps(16, rate**24) @ noise[0] @ overlaps(16, rate**24).T
     assert correlation(noise[-1], ideal) / correlation(ideal, ideal) > 0.85
     assert_white(noise[-1])
+
+
+def test_numpy_integers_serve_as_sizes():
+    spec = LatentSpec(*np.array([4, 8, 2]))
+    assert warp_flows(
+        torch.zeros(2, 2, 16, 16), spec, grid=np.int64(4), seed=np.int64(1)
+    ).shape == (2, 4, 2, 2)
 
 
 def test_a_finer_grid_catches_motion_that_a_coarse_one_rounds_away():
@@ -144,6 +152,8 @@ def test_whole_clips_agree_between_backends(kernel):
             {},
             "multiples of 8, got 20x32; the nearest valid sizes are 16x32 and 24x32",
         ),
+        ((0, 4, 2, 16, 16), {}, r"got \[0, 4, 2, 16, 16\]"),
+        ((2, 4, 2, 16, 16), {"degradation": torch.zeros(2)}, "one number"),
         ((4, 16, 16, 2), {}, "channels-last"),
         ((4, 2, 16, 16), {"backward_flows": torch.zeros(3, 2, 16, 16)}, "the shape of flows"),
         ((4, 2, 16, 16), {"model": "sora"}, "unknown model 'sora'.*cogvideox"),

@@ -11,7 +11,9 @@ from flowwarp import LatentSpec, warp_video
 @pytest.fixture(scope="module")
 def frames():
     """A cell to the right for each latent frame."""
-    return panning(9, 96, 128, 2)
+    frames = panning(9, 96, 128, 2)
+    frames[0, :, 0, 0] = 0
+    return frames
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +36,7 @@ FORMS = {
     ),
     "0 to 1": lambda v: (v / 255).requires_grad_(),
     "-1 to 1": lambda v: v.movedim(1, -1) / 127.5 - 1,
+    "0 to 1 with undershoot": lambda v: (v / 255).where(v > 0, -0.1),
     "half": lambda v: (v / 255).half(),
     "double array": lambda v: v.numpy() / 255,
     "16 bits": lambda v: v.numpy().astype(np.uint16) * 257,
@@ -67,6 +70,14 @@ def test_each_clip_of_a_batch_has_its_own_motion_and_noise(frames, noise):
     assert correlation(batch[1, 2, ..., :-2], batch[1, 0, ..., 2:]) > 0.9
     assert abs(correlation(batch[0], batch[1])) < 0.06
     assert torch.equal(warp_video([frames, list(frames.flip(0))], seed=1), batch)
+
+
+def test_a_backend_gives_the_same_noise_on_its_own_device(kernel, frames, noise):
+    with flowwarp.backend(kernel.name):
+        result = warp_video(frames.to(kernel.device), seed=1)
+    assert result.device.type == kernel.device
+    # Resizing flow on a GPU may round a few pixels the other way.
+    assert (result.cpu() - noise).abs().median() < 1e-5
 
 
 def test_one_frame_is_one_latent(frames, noise):
@@ -152,6 +163,8 @@ def test_the_preview_shows_the_clip_its_flow_and_the_real_noise_moving(tmp_path)
         (None, {}, TypeError, "video must be a path"),
         ([*numbered(4), *numbered(1, 16)], {}, ValueError, "frame 4 is 16x48"),
         ([numbered(5), numbered(9)], {}, ValueError, "one size and length"),
+        (list(numbered(5).split(1)), {}, ValueError, "join them with torch.cat"),
+        (numbered(5), {"still_threshold": 1e200}, ValueError, "from 0 to 255"),
         (numbered(5), {"flow": "farneback"}, ValueError, "'dis', 'raft' or a callable"),
         (numbered(5), {"flow": torch.zeros(4, 2, 32, 48)}, ValueError, "see warp_flows"),
         (numbered(5), {"raft_weights": "a.pth"}, ValueError, "not 'raft'"),

@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import safetensors.torch
 import torch
@@ -33,6 +35,13 @@ def test_changing_a_returned_frame_or_a_refused_step_leaves_it_as_it_was():
         warper.step(torch.zeros(8, 9, 2))
     twin.step(flow)
     assert torch.equal(warper.step(flow), twin.step(flow))
+
+
+def test_a_warper_never_writes_to_memory_that_a_copy_may_share():
+    warper = NoiseWarper(1, 4, 4)
+    before = warper.noise
+    copy.copy(warper).step(torch.ones(2, 4, 4))
+    assert torch.equal(warper.noise, before)
 
 
 def test_inference_mode_may_come_and_go():

@@ -36,13 +36,12 @@ FLOWWARP_HD void atomic_max(int64_t* at, int64_t value) {
 constexpr int32_t kMostListed = 16;
 
 // The fields of a crowd's sums. A source's crowd uses only the channels.
-enum CrowdSum { kMostWeight, kDensity, kVariance, kRestsX, kRestsY, kChannel0 };
+enum CrowdSum { kMostWeight, kDensity, kVariance, kRestsX, kRestsY, kSpoiled, kChannel0 };
 
 // Sums hold about 2^33; unit noise on every pixel of the largest frame stays within that.
 constexpr float kFixedOne = 1 << 30;
-FLOWWARP_HD int64_t to_fixed(float value) {
-  return llrintf(fminf(fmaxf(value, -4 * kFixedOne), 4 * kFixedOne) * kFixedOne);
-}
+FLOWWARP_HD bool fits_fixed(float value) { return fabsf(value) < kFixedOne; }
+FLOWWARP_HD int64_t to_fixed(float value) { return llrintf(value * kFixedOne); }
 FLOWWARP_HD float from_fixed(int64_t sum) { return static_cast<float>(sum) / kFixedOne; }
 
 // For each "owner" pixel, the "member" pixels at the other end of its edges.

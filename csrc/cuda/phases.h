@@ -176,7 +176,12 @@ struct JoinCrowds {
     for (int32_t group = f.first_group; group < f.end_group; ++group) {
       const Quad share = f.share(group, source, kLandedEdge, source);
       f.each_channel(group, [&](int c, int32_t channel) {
-        atomic_add(sums + kChannel0 + channel, to_fixed(weight * share.v[c]));
+        const float term = weight * share.v[c];
+        if (fits_fixed(term)) {
+          atomic_add(sums + kChannel0 + channel, to_fixed(term));
+        } else {
+          atomic_max(sums + kSpoiled, 1);  // fixed point has no NaN of its own
+        }
       });
     }
   }
@@ -236,7 +241,8 @@ struct Merge {
       Quad sum = {};
       f.each_channel(
           group, [&](int c, int32_t channel) { sum.v[c] = from_fixed(sums[kChannel0 + channel]); });
-      f.store_noise(group, target, merge_scale(from_fixed(sums[kVariance])), sum);
+      const float scale = sums[kSpoiled] ? NAN : merge_scale(from_fixed(sums[kVariance]));
+      f.store_noise(group, target, scale, sum);
     }
   }
 };

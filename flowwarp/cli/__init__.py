@@ -30,7 +30,7 @@ def fail(message: object, status: int = 1) -> NoReturn:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Runs a command. Each warning, and any error that a user can cause, is one line."""
+    """Runs a command. Each warning or error is one line."""
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: report("warning", message)
         try:
@@ -48,3 +48,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
             fail("out of memory; try a smaller size")
         except (ValueError, ImportError, RuntimeError) as error:
             fail(error)
+        except Exception as error:
+            fail(f"{type(error).__name__}: {error}")

@@ -17,7 +17,7 @@ from flowwarp.kernels import reference
 
 FOLDER = Path(__file__).parent
 REMEDIES = {
-    "cpu": "Install a C++17 compiler, then install flowwarp again.",
+    "cpu": "Install a C++17 compiler, CMake and Ninja, then install flowwarp again.",
     "cuda": "Install a CUDA toolkit that your driver supports, then install flowwarp again with "
     "FLOWWARP_CUDA=1 set.",
 }

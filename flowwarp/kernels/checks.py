@@ -22,6 +22,12 @@ def check_count(name: str, value: SupportsIndex, end: int) -> int:
     return value
 
 
+def check_positive(name: str, value: SupportsIndex) -> int:
+    if not hasattr(value, "__index__") or operator.index(value) < 1:
+        raise ValueError(f"{name} must be a whole number, 1 or more, got {value!r}")
+    return operator.index(value)
+
+
 def check_frame(channels: int, height: int, width: int) -> None:
     if channels < 1 or height < 1 or width < 1:
         raise ValueError(f"noise must not be empty, got {channels} channels of {height}x{width}")

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flowwarp.kernels.checks import check_positive
 from flowwarp.media.files import PathLike, existing_file
 from flowwarp.media.frames import Array, Frames
 
@@ -45,11 +46,10 @@ def check_size(size: Sequence[int]) -> tuple[int, int]:
 
 
 def check_num_frames(num_frames: int) -> int:
-    if not hasattr(num_frames, "__index__") or not 1 <= num_frames <= MAX_FRAMES:
-        raise ValueError(
-            f"num_frames must be a whole number from 1 to {MAX_FRAMES:,}, got {num_frames!r}"
-        )
-    return operator.index(num_frames)
+    count = check_positive("num_frames", num_frames)
+    if count > MAX_FRAMES:
+        raise ValueError(f"num_frames must be at most {MAX_FRAMES:,}, got {count:,}")
+    return count
 
 
 def spread(available: int, count: int) -> list[int]:
@@ -92,6 +92,11 @@ def split_batch(video: Any) -> tuple[Sequence[Any], bool]:
     if isinstance(video, list | tuple):
         first = video[0] if video else None
         is_batch = isinstance(first, list | tuple) or getattr(first, "ndim", 0) == 4
+        if is_batch and len(video) > 1 and all(len(clip) == 1 for clip in video):
+            raise ValueError(
+                "a list of [1, C, H, W] could be frames or clips; join them with torch.cat for one "
+                "clip, or with torch.stack for a batch"
+            )
         return (video if is_batch else [video]), is_batch
     if not isinstance(video, Tensor | np.ndarray):
         raise TypeError(

@@ -62,7 +62,7 @@ def black_and_white(frames: Sequence[Tensor]) -> tuple[float, float]:
             raise ValueError(
                 f"float frames must lie in [0, 1] or [-1, 1], got values from {least:g} to {most:g}"
             )
-        if least < 0:
+        if least < -OVERSHOOT / 2:  # a dip below zero does not make a [0, 1] clip the other kind
             black = -1
     return black, 1
 

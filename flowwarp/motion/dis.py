@@ -13,11 +13,13 @@ from flowwarp.motion.fields import Flow, Motion, compose, resize_flow
 from flowwarp.motion.grey import from_opencv, pixel_grid, small_grey, to_opencv
 
 LEAST_SIDE = 32  # on less, DIS can crash the process
+MOST_SIDE = 2**14  # OpenCV holds coordinates in 16 bits
 WANTED_SIDE = 96  # frames shrink, up to fourfold, while their shorter side keeps this much
 
 
 def shrunk(size: Sequence[int], factor: int) -> tuple[int, int]:
-    return max(LEAST_SIDE, size[0] // factor), max(LEAST_SIDE, size[1] // factor)
+    height, width = (min(max(side // factor, LEAST_SIDE), MOST_SIDE) for side in size)
+    return height, width
 
 
 def create(descents: int, refinements: int) -> cv2.DISOpticalFlow:

@@ -1,7 +1,6 @@
 """Choosing a flow estimator, and running it along a clip."""
 
 import functools
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -32,8 +31,8 @@ def make_estimator(
         raise ValueError(
             f"flow must be {', '.join(map(repr, ESTIMATORS))} or a callable, got {got}"
         )
-    if not 0 <= still_threshold < math.inf:
-        raise ValueError(f"still_threshold must be 0 or more, got {still_threshold}")
+    if not 0 <= still_threshold <= 255:
+        raise ValueError(f"still_threshold must be from 0 to 255, got {still_threshold}")
     if flow == "raft":
         from flowwarp.motion.raft import Raft
 

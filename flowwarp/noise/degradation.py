@@ -7,8 +7,8 @@ from torch import Tensor
 
 
 def check_degradation(gamma: float) -> float:
-    if not 0 <= gamma <= 1:
-        raise ValueError(f"degradation must be from 0 to 1, got {gamma}")
+    if torch.as_tensor(gamma).numel() != 1 or not 0 <= gamma <= 1:
+        raise ValueError(f"degradation must be one number from 0 to 1, got {gamma}")
     return float(gamma)
 
 

@@ -21,7 +21,8 @@ def checked_flows(flows: Any, name: str) -> Tensor:
             raise ValueError(f"{name} must all have the same shape")
         flows = torch.stack(parts)
     tensor = as_tensor(flows, name)
-    if tensor.dim() not in (4, 5) or tensor.shape[-3] != 2 or 0 in tensor.shape[-2:]:
+    empty = 0 in (*tensor.shape[:-4], *tensor.shape[-2:])  # no flows at all is a clip of one frame
+    if tensor.dim() not in (4, 5) or tensor.shape[-3] != 2 or empty:
         message = f"{name} must be [T-1, 2, H, W] or a batch of those, got {list(tensor.shape)}"
         if tensor.dim() in (4, 5) and tensor.shape[-1] == 2:
             message += f". They look channels-last; pass {name}.movedim(-1, -3)"

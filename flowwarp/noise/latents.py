@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from flowwarp.kernels import Draw, white_noise
-from flowwarp.kernels.checks import check_frame
+from flowwarp.kernels.checks import check_frame, check_positive
 from flowwarp.motion.fields import Motion
 from flowwarp.noise.degradation import check_degradation, mix_into
 from flowwarp.noise.field import Field
@@ -37,8 +37,7 @@ class Plan:
     ) -> None:
         if reduction not in REDUCTIONS:
             raise ValueError(f"reduction must be one of {', '.join(REDUCTIONS)}, got {reduction!r}")
-        if not isinstance(grid, int) or grid < 1:
-            raise ValueError(f"grid must be a whole number, 1 or more, got {grid!r}")
+        grid = check_positive("grid", grid)
         self.spec, self.num_frames, self.grid, self.reduction = spec, num_frames, grid, reduction
         self.degradation = check_degradation(degradation)
         self.latent_frames = spec.latent_frames(num_frames)

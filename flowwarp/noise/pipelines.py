@@ -30,7 +30,7 @@ def as_latents(noise: Tensor, pipe_or_model_name: Any) -> Tensor:
     if isinstance(pipe_or_model_name, str | LatentSpec):
         spec, dtype = spec_of(pipe_or_model_name), noise.dtype
     else:
-        spec, dtype = inspect_pipeline(pipe_or_model_name)
+        spec, dtype = inspect_pipeline(pipe_or_model_name, noise.shape[-2:])
     if noise.dim() not in (4, 5) or noise.shape[-3] != spec.channels:
         raise ValueError(
             f"this model takes noise of shape [T, {spec.channels}, h, w], got {list(noise.shape)}"
@@ -43,7 +43,7 @@ def as_latents(noise: Tensor, pipe_or_model_name: Any) -> Tensor:
     return batch.transpose(1, 2).contiguous() if spec.layout == "BCTHW" else batch
 
 
-def inspect_pipeline(pipe: Any) -> tuple[LatentSpec, torch.dtype]:
+def inspect_pipeline(pipe: Any, cells: torch.Size) -> tuple[LatentSpec, torch.dtype]:
     """The pipeline's channels, layout and padding, and the dtype that it wants."""
     names = [kind.__name__ for kind in type(pipe).__mro__]
     # Either would take the noise for a picture, and ignore the one it was given.
@@ -57,7 +57,13 @@ def inspect_pipeline(pipe: Any) -> tuple[LatentSpec, torch.dtype]:
         )
     preset, needs_cast = family
     denoiser = pipe.transformer if hasattr(pipe, "transformer") else pipe.unet
-    vae = pipe.vae.config
+    vae, patch = pipe.vae.config, getattr(denoiser.config, "patch_size", 1)
+    patch = patch if isinstance(patch, int) else patch[-1]
+    if any(side % patch for side in cells):
+        raise ValueError(
+            f"this model takes a latent height and width that are multiples of {patch}, got "
+            f"{'x'.join(map(str, cells))}; warp at another size"
+        )
     spec = dataclasses.replace(
         PRESETS[preset],
         channels=getattr(vae, "z_dim", None) or vae.latent_channels,

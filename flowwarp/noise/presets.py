@@ -3,6 +3,8 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
+from flowwarp.kernels.checks import check_positive
+
 
 @dataclass(frozen=True)
 class LatentSpec:
@@ -25,9 +27,9 @@ class LatentSpec:
 
     def __post_init__(self) -> None:
         for name in ("channels", "spatial", "temporal", "temporal_patch"):
-            value = getattr(self, name)
-            if not isinstance(value, int) or value < 1:
-                raise ValueError(f"{name} must be a whole number, 1 or more, got {value!r}")
+            check_positive(name, getattr(self, name))
+        if self.fps is not None and not self.fps > 0:
+            raise ValueError(f"fps must be positive, got {self.fps}")
         if self.layout not in ("BCTHW", "BTCHW", "BNC"):
             raise ValueError(f"layout must be BCTHW, BTCHW or BNC, got {self.layout!r}")
 

@@ -13,8 +13,8 @@ from flowwarp.noise.field import Field, choose_seed
 class NoiseWarper:
     """White Gaussian [channels, height, width] noise that follows one flow after another.
 
-    Its memory is constant, however many steps it takes. The caller may change the frames that
-    it returns.
+    Its memory is constant, however many steps it takes. What it returns is a copy, which the
+    caller may change.
     """
 
     def __init__(
@@ -47,11 +47,8 @@ class NoiseWarper:
         backward = (
             None if backward_flow is None else as_tensor(backward_flow, "backward_flow").to(like)
         )
-        moved = self._field.moved(as_tensor(flow, "flow").to(like), backward)
-        # The caller gets the new tensor, and the copy goes into memory that is already mapped.
-        with torch.inference_mode(like.is_inference()):
-            self._field = moved._replace(noise=like.copy_(moved.noise))
-        return moved.noise
+        self._field = self._field.moved(as_tensor(flow, "flow").to(like), backward)
+        return self.noise
 
     def state_dict(self) -> dict[str, Tensor]:
         """All that resuming needs. It holds only tensors, so safetensors can store it."""
