@@ -14,7 +14,7 @@ from flowwarp.motion.grey import from_opencv, pixel_grid, small_grey, to_opencv
 
 LEAST_SIDE = 32  # on less, DIS can crash the process
 MOST_SIDE = 2**14  # OpenCV holds coordinates in 16 bits
-WANTED_SIDE = 96  # frames shrink, up to fourfold, while their shorter side keeps this much
+WANTED_SIDE, MOST_SHRINK = 88, 4  # frames shrink while their shorter side keeps this much
 
 
 def shrunk(size: Sequence[int], factor: int) -> tuple[int, int]:
@@ -40,11 +40,11 @@ class Dis:
     def __init__(self, threshold: float) -> None:
         self.threshold = threshold
         # The backward flow only fills gaps, so it gets less care.
-        self.forward, self.backward, self.coarse = create(12, 3), create(8, 1), create(12, 0)
+        self.forward, self.backward, self.coarse = create(12, 2), create(8, 1), create(12, 0)
 
     def __call__(self, frames: Sequence[Array]) -> Motion:
         picture = frames[0].shape[:2]
-        size = shrunk(picture, next((n for n in (4, 2) if min(picture) >= n * WANTED_SIDE), 1))
+        size = shrunk(picture, min(max(min(picture) // WANTED_SIDE, 1), MOST_SHRINK))
         greys = [small_grey(frame, size) for frame in frames]
         first, last = greys[0], greys[-1]
         forward = self.estimate(self.forward, first, last, self.chain(greys))
