@@ -22,9 +22,10 @@ def shrunk(size: Sequence[int], factor: int) -> tuple[int, int]:
     return height, width
 
 
-def create(descents: int, refinements: int) -> cv2.DISOpticalFlow:
+def create(*, stride: int, descents: int, refinements: int) -> cv2.DISOpticalFlow:
     estimator = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     estimator.setFinestScale(0)  # the frames come already shrunk
+    estimator.setPatchStride(stride)
     estimator.setGradientDescentIterations(descents)
     estimator.setVariationalRefinementIterations(refinements)
     return estimator
@@ -39,8 +40,9 @@ class Dis:
 
     def __init__(self, threshold: float) -> None:
         self.threshold = threshold
-        # The backward flow only fills gaps, so it gets less care.
-        self.forward, self.backward, self.coarse = create(12, 2), create(8, 1), create(12, 0)
+        self.coarse = create(stride=4, descents=12, refinements=0)
+        self.forward = create(stride=4, descents=12, refinements=2)
+        self.backward = create(stride=6, descents=8, refinements=1)  # it only fills gaps
 
     def __call__(self, frames: Sequence[Array]) -> Motion:
         picture = frames[0].shape[:2]
