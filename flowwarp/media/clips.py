@@ -2,7 +2,6 @@
 
 import math
 import operator
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,10 +28,6 @@ class Clip:
     size: tuple[int, int]
     seconds: float | None = None  # from the first frame to the last, if the source has a clock
     trimmed: bool = False  # the source goes on after the last frame
-
-
-def is_path(video: object) -> bool:
-    return isinstance(video, str | os.PathLike)
 
 
 def check_size(size: Sequence[int]) -> tuple[int, int]:

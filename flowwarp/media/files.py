@@ -5,9 +5,13 @@ import os
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO, TypeAlias, TypeGuard
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+
+def is_path(value: object) -> TypeGuard[PathLike]:
+    return isinstance(value, str | os.PathLike)
 
 
 def existing_file(name: PathLike) -> Path:
@@ -31,7 +35,7 @@ def check_output(name: PathLike, *inputs: object) -> None:
     if not path.is_file():
         raise ValueError(f"{path}: exists, and is not a regular file")
     for other in inputs:
-        if isinstance(other, str | os.PathLike) and Path(other).exists() and path.samefile(other):
+        if is_path(other) and Path(other).exists() and path.samefile(other):
             raise ValueError(f"{path}: this is an input, so it cannot be an output too")
 
 

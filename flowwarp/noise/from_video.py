@@ -10,7 +10,7 @@ from torch import Tensor
 
 from flowwarp.media import clips
 from flowwarp.media.clips import Clip
-from flowwarp.media.files import PathLike, check_output
+from flowwarp.media.files import PathLike, check_output, is_path
 from flowwarp.motion.estimators import STILL_THRESHOLD, FlowFunction, groups_of, make_estimator
 from flowwarp.motion.fields import Motion, resize_motion
 from flowwarp.noise.field import choose_seed
@@ -30,7 +30,7 @@ def open_clips(
         return [video], False
     fitted = None if size is None else clips.check_size(size)
     count = None if num_frames is None else clips.check_num_frames(num_frames)
-    if clips.is_path(video):
+    if is_path(video):
         fitted, count = fitted or spec.size, count or spec.num_frames
         if fitted is None or count is None:
             raise ValueError(
@@ -111,6 +111,8 @@ def warp_video(
         step_per_frame=step_per_frame,
         reduction=reduction,
     )
+    if preview is not None:
+        check_preview(preview, video, plan)
     if device is None:
         device = video.device if isinstance(video, Tensor) else "cpu"
     place, seed = torch.device(device), choose_seed(seed)
@@ -121,7 +123,6 @@ def warp_video(
         if preview is not None:
             from flowwarp.noise.preview import previewing
 
-            check_preview(preview, video, plan)
             show = outputs.enter_context(previewing(preview, batch[0], plan, seed))
 
         def motions() -> Iterator[Motion]:
