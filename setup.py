@@ -14,7 +14,7 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-from setuptools import Extension, setup
+from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 
 TARGETS = ("_cpu", "_cuda", "_build_facts")
@@ -125,6 +125,8 @@ class CMakeBuild(build_ext):
 
 
 setup(
+    packages=[*find_packages(include=["flowwarp*"]), "flowwarp.triton_kernels"],
+    package_dir={"flowwarp": "flowwarp", "flowwarp.triton_kernels": "triton_kernels"},
     ext_modules=[Extension("flowwarp.kernels._build_facts", sources=[])],
     cmdclass={"build_ext": CMakeBuild},
 )

@@ -1,3 +1,5 @@
+import os
+
 import host_phases
 import pytest
 import torch
@@ -17,7 +19,22 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 # The CPU kernel at each vector width. A processor without one runs the next narrower.
-KERNELS = ["cpu-128", "cpu-256", "cpu-512", "cuda-on-host", "cuda"]
+KERNELS = ["cpu-128", "cpu-256", "cpu-512", "cuda-on-host", "triton-on-host"]
+GPU_BACKENDS = ["cuda", "triton"]
+KERNELS += [pytest.param(name, marks=pytest.mark.gpu) for name in GPU_BACKENDS]
+
+# Triton reads this when it is first imported, and then runs on the CPU or the GPU but not both.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail GPU tests if there is none")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        (pytest.fail if item.config.getoption("require_gpu") else pytest.skip)("needs a GPU")
 
 
 @pytest.fixture(autouse=True)
@@ -36,8 +53,8 @@ def host_backend(tmp_path_factory):
 class Runner:
     """Runs the public op on one backend, from CPU tensors to CPU tensors."""
 
-    def __init__(self, name):
-        self.name, self.device = name, "cuda" if name == "cuda" else "cpu"
+    def __init__(self, name, device):
+        self.name, self.device = name, device
 
     def __call__(self, noise, density, flow, seed=1, step=0, backward_flow=None, offset=None):
         arguments = noise, density, flow, seed, step, backward_flow, offset
@@ -55,8 +72,11 @@ def runner(request, monkeypatch):
     """Makes a Runner from a backend's name."""
 
     def make(name):
-        if name == "cuda" and not torch.cuda.is_available():
-            pytest.skip("needs a GPU")
+        if name == "triton-on-host":
+            pytest.importorskip("triton")
+            if not backends.triton_kernels().INTERPRETED:
+                pytest.skip("Triton is running on the GPU")
+            return Runner("triton", "cpu")
         if name == "cuda-on-host":
             monkeypatch.setitem(backends.BACKENDS, name, request.getfixturevalue("host_backend"))
         if name.startswith("cpu-"):
@@ -64,7 +84,7 @@ def runner(request, monkeypatch):
             monkeypatch.setitem(
                 backends.BACKENDS, name, backends.compiled("cpu", lambda _: int(name[4:]))
             )
-        return Runner(name)
+        return Runner(name, "cuda" if name in GPU_BACKENDS else "cpu")
 
     return make
 

@@ -116,6 +116,11 @@ def test_every_vector_width_gives_the_same_bits(runner, channels):
         torch.testing.assert_close(result, narrow, rtol=0, atol=0)
 
 
+def test_every_kernel_draws_the_same_bits(kernel, runner):
+    arguments = (5, 60, 70), 2**40 + 3, 2**31, Draw.NEW_PIXEL
+    assert torch.equal(kernel.white_noise(*arguments), runner("cpu").white_noise(*arguments))
+
+
 def test_the_widest_frame_that_is_allowed(runner):
     noise, width = torch.randn(1, 2, 2**21), 2**21
     moved = runner("cpu")(noise, torch.ones(2, width), uniform(1, 1, 2, width))[0]

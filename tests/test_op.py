@@ -113,7 +113,7 @@ def test_backend_holds_for_the_op_and_nests():
 
 def test_an_unknown_backend_is_refused():
     with (
-        pytest.raises(ValueError, match="choose from cuda, cpu, reference"),
+        pytest.raises(ValueError, match="choose from cuda, triton, cpu, reference"),
         flowwarp.backend("gpu"),
     ):
         pass
@@ -124,8 +124,7 @@ def test_the_cuda_library_loads_with_no_gpu_and_refuses_cpu_tensors():
         pytest.skip("built without a CUDA toolkit")
     with flowwarp.backend("cuda"), pytest.raises(ValueError, match="needs cuda tensors"):
         warp_step(**inputs())
-    with pytest.raises(RuntimeError, match="CUDA failed while selecting the device"):
-        torch.ops._flowwarp_cuda.check_device(99)
+    assert "it cannot run on cuda:99" in backends.device_problem("cuda", torch.device("cuda:99"))
 
 
 def run_python(code, folder):

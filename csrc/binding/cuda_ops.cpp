@@ -16,8 +16,6 @@ cuda::Queue queue_for(const Tensor& tensor, int64_t stream) {
   return {tensor.get_device_index(), reinterpret_cast<void*>(stream)};
 }
 
-void check_device(int64_t device) { cuda::check_device(static_cast<int32_t>(device)); }
-
 Results warp_step(Tensor noise, Tensor density, Tensor flow, int64_t seed, int64_t step,
                   std::optional<Tensor> backward_flow, std::optional<Tensor> offset,
                   int64_t stream) {
@@ -40,13 +38,8 @@ void fill_normals(Tensor out, int64_t seed, int64_t step, int64_t kind, int64_t 
 }  // namespace
 
 STABLE_TORCH_LIBRARY(_flowwarp_cuda, m) {
-  m.def("check_device(int device) -> ()");
   m.def("warp_step(" FLOWWARP_STEP_ARGUMENTS ", int stream) -> (Tensor, Tensor, Tensor)");
   m.def("fill_normals(" FLOWWARP_FILL_ARGUMENTS ", int stream) -> ()");
-}
-
-STABLE_TORCH_LIBRARY_IMPL(_flowwarp_cuda, CompositeExplicitAutograd, m) {
-  m.impl("check_device", TORCH_BOX(&check_device));
 }
 
 STABLE_TORCH_LIBRARY_IMPL(_flowwarp_cuda, CUDA, m) {

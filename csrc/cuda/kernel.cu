@@ -51,12 +51,6 @@ cudaStream_t enter(Queue queue) {
 
 }  // namespace
 
-void check_device(int32_t device) {
-  enter({device, nullptr});
-  cudaFuncAttributes attributes;
-  check(cudaFuncGetAttributes(&attributes, fill_kernel), "loading the kernels");
-}
-
 int64_t scratch_bytes(const Batch& batch) { return Layout(batch, nullptr).bytes; }
 
 void warp_step(const Batch& batch, const Tensors& tensors, void* scratch, Queue queue) {

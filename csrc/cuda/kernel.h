@@ -11,10 +11,6 @@ struct Queue {
   void* stream;  // a cudaStream_t
 };
 
-// Throws if the kernels cannot run on the device: a driver too old, or no code for its
-// architecture.
-void check_device(int32_t device);
-
 int64_t scratch_bytes(const Batch& batch);
 
 void warp_step(const Batch& batch, const Tensors& tensors, void* scratch, Queue queue);

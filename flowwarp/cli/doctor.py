@@ -17,6 +17,7 @@ PACKAGES = {
     "av": "reading video needs it",
     "opencv-python-headless": "estimating flow needs this or another OpenCV",
     "safetensors": "noise files need it",
+    "triton": "only the triton backend needs it",
     "torchvision": "only RAFT needs it",
     "diffusers": "optional",
 }
@@ -49,20 +50,20 @@ def build_facts() -> dict[str, str]:
     }
 
 
-def cuda_state() -> str:
-    if problem := backends.library_problem("cuda"):
-        return missing("cuda", problem)
+def gpu_state(name: str) -> str:
+    if problem := backends.library_problem(name):
+        return missing(name, problem)
     if not torch.cuda.is_available():
         cause = (
             "torch sees no GPU; check the driver"
             if torch.version.cuda
             else "this torch lacks CUDA; install one that has it"
         )
-        return f"built, but unused: {cause}"
+        return f"installed, but unused: {cause}"
     devices = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
-    problem = next(filter(None, map(backends.device_problem, devices)), None)
-    if problem:
-        return missing("cuda", problem)
+    for device in devices:
+        if problem := backends.device_problem(name, device):
+            return missing(name, problem)
     return f"ready on {', '.join(map(torch.cuda.get_device_name, devices))}"
 
 
@@ -73,7 +74,8 @@ def missing(name: str, problem: str) -> str:
 def backend_states() -> dict[str, str]:
     problem = backends.library_problem("cpu")
     return {
-        "cuda": cuda_state(),
+        "cuda": gpu_state("cuda"),
+        "triton": gpu_state("triton"),
         "cpu": missing("cpu", problem)
         if problem
         else f"ready (threads: {torch.get_num_threads()})",

@@ -3,6 +3,8 @@
 import contextlib
 import contextvars
 import functools
+import importlib
+import itertools
 import json
 import warnings
 from collections.abc import Callable, Iterator
@@ -20,7 +22,9 @@ REMEDIES = {
     "cpu": "Install a C++17 compiler, CMake and Ninja, then install flowwarp again.",
     "cuda": "Install a CUDA toolkit that your driver supports, then install flowwarp again with "
     "FLOWWARP_CUDA=1 set.",
+    "triton": "Install the Triton that your torch asks for, a C compiler and Python's headers.",
 }
+PREFERRED = {"cpu": ("cpu",), "cuda": ("cuda", "triton")}  # by device type, fastest first
 
 
 @dataclass(frozen=True)
@@ -39,8 +43,19 @@ def why_not_built(target: str) -> str:
 
 
 @functools.cache
+def triton_kernels() -> Any:
+    return importlib.import_module("flowwarp.triton_kernels")
+
+
+@functools.cache
 def library_problem(name: str) -> str | None:
-    """Loads the `cpu` or `cuda` library, or says why it cannot."""
+    """Loads a backend's code, or says why it cannot."""
+    if name == "triton":
+        try:
+            triton_kernels()
+        except Exception as error:  # a Triton of the wrong version can raise anything
+            return f"it did not load ({error})"
+        return None
     library = FOLDER / f"_{name}.so"
     if not library.exists():
         return f"it was not built ({why_not_built(f'_{name}')})"
@@ -52,17 +67,20 @@ def library_problem(name: str) -> str | None:
 
 
 @functools.cache
-def device_problem(device: torch.device) -> str | None:
-    """Why the compiled backend named after the device's type cannot serve it, if it cannot."""
-    if device.type == "cuda" and torch.version.hip:
+def device_problem(name: str, device: torch.device) -> str | None:
+    """Why a backend cannot serve a device of its own type, if it cannot."""
+    if name == "cuda" and torch.version.hip:
         return "it does not run on AMD GPUs"
-    problem = library_problem(device.type)
+    problem = library_problem(name)
     if problem or device.type == "cpu":
         return problem
     try:
+        # Only a launch shows an old driver, an unknown architecture, or Triton lacking a compiler.
         with torch.cuda.device(device):
-            torch.ops._flowwarp_cuda.check_device(device.index)
-    except RuntimeError as error:
+            BACKENDS[name].fill_normals(
+                torch.empty(1, 1, 1, dtype=torch.float32, device=device), 0, 0, 0
+            )
+    except Exception as error:
         return f"it cannot run on {device} ({error})"
     return None
 
@@ -83,9 +101,13 @@ def compiled(name: str, last_argument: Callable[[Tensor], int]) -> Backend:
     return Backend(name, calling("warp_step"), calling("fill_normals"))
 
 
-# A compiled backend has the name of the device type that it serves.
 BACKENDS = {
     "cuda": compiled("cuda", lambda tensor: torch.cuda.current_stream(tensor.device).cuda_stream),
+    "triton": Backend(
+        "triton",
+        lambda *arguments: triton_kernels().warp_step(*arguments),
+        lambda *arguments: triton_kernels().fill_normals(*arguments),
+    ),
     "cpu": compiled("cpu", lambda _: vector_limit()),
     "reference": Backend("reference", reference.warp_step, reference.fill_normals),
 }
@@ -98,15 +120,20 @@ def unavailable(name: str, problem: str) -> str:
 
 @functools.cache  # which also makes it warn only once
 def default_backend(device: torch.device) -> Backend:
-    if device.type in BACKENDS:
-        problem = device_problem(device)
-        if problem is None:
-            return BACKENDS[device.type]
-        reason = unavailable(device.type, problem)
-    else:
-        reason = f"flowwarp has no kernels for {device.type} tensors."
-    warnings.warn(f"{reason} Using the much slower reference.", RuntimeWarning, stacklevel=2)
-    return BACKENDS["reference"]
+    names = PREFERRED.get(device.type, ())
+    if torch.version.hip and device.type == "cuda":
+        names = ("triton",)  # which is then no fallback
+    chosen = next((name for name in names if not device_problem(name, device)), "reference")
+    reasons = [
+        unavailable(name, str(device_problem(name, device)))
+        for name in itertools.takewhile(lambda name: name != chosen, names)
+    ]
+    if not names:
+        reasons = [f"flowwarp has no kernels for {device.type} tensors."]
+    if reasons:
+        instead = "the much slower reference" if chosen == "reference" else chosen
+        warnings.warn(f"{' '.join(reasons)} Using {instead}.", RuntimeWarning, stacklevel=2)
+    return BACKENDS[chosen]
 
 
 def backend_for(device: torch.device) -> Backend:
@@ -114,16 +141,21 @@ def backend_for(device: torch.device) -> Backend:
     if name is None:
         return default_backend(device)
     if name in REMEDIES:
-        if device.type != name:
-            raise ValueError(f"the {name} backend needs {name} tensors, but these are on {device}")
-        if problem := device_problem(device):
+        interpreted = name == "triton" and device.type == "cpu" and triton_kernels().INTERPRETED
+        if not (interpreted or name in PREFERRED.get(device.type, ())):
+            needs = "cpu" if name == "cpu" else "cuda"
+            hint = "; TRITON_INTERPRET=1 runs it on the CPU, slowly" if name == "triton" else ""
+            raise ValueError(
+                f"the {name} backend needs {needs} tensors, but these are on {device}{hint}"
+            )
+        if problem := device_problem(name, device):
             raise RuntimeError(unavailable(name, problem))
     return BACKENDS[name]
 
 
 @contextlib.contextmanager
 def backend(name: str) -> Iterator[None]:
-    """Use one backend within the block, on this thread: "cuda", "cpu" or "reference".
+    """Use one backend in the block, on this thread: "cuda", "triton", "cpu" or "reference".
 
     It holds for `torch.ops.flowwarp.warp_step` too, compiled or not. A backend that cannot run
     raises an error instead of falling back.
