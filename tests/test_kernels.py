@@ -80,6 +80,17 @@ def test_a_few_long_edges_in_calm_flow(runner, reference, jumps, threads):
     assert_agree(runner("cpu")(*arguments), reference(*arguments))
 
 
+@given(st.lists(st.tuples(st.integers(0, 99), st.integers(-30, 30)), max_size=3), st.booleans())
+def test_a_few_moving_pixels_in_a_still_frame(runner, reference, jumps, pulls):
+    """The CPU kernel copies chunks that no edge enters or leaves."""
+    flow, backward = torch.zeros(2, 2, 100, 256)
+    for y, dy in jumps:
+        flow[1, y, 7], backward[1, y, 7] = (torch.nan if pulls else dy), -dy
+    density, offset = torch.randn(100, 256), torch.rand(flow.shape) * 0.4
+    arguments = torch.randn(18, 100, 256), density, flow, 1, 0, backward, offset
+    assert_agree(runner("cpu")(*arguments), reference(*arguments))
+
+
 @pytest.mark.parametrize("count", [15, 16, 17, 18, 1023, 1024, 1025])
 @pytest.mark.parametrize("rest", [-128, 127])
 def test_degrees_where_the_kernels_change_method(kernel, reference, count, rest):

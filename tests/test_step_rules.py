@@ -230,7 +230,7 @@ def test_strided_views_give_the_same_result_and_inputs_stay_untouched(step):
 
 
 @pytest.mark.parametrize("name", FLOWS)
-@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("channels", [1, 9])
 def test_a_backend_repeats_itself_on_any_number_of_threads(step, name, channels):
     size = (301, 221) if step.name.startswith("cpu") else (41, 47)  # enough for several bands
     flow, backward = FLOWS[name](*size)

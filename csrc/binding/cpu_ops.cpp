@@ -1,4 +1,6 @@
 // The private ops behind the `cpu` backend.
+#include <atomic>
+
 #include "binding/tensors.h"
 #include "cpu/kernel.h"
 
@@ -8,8 +10,9 @@ namespace {
 // torch's own threads: a DataLoader worker has one, and a pool of ours would not survive its fork.
 cpu::Machine machine(int64_t vector_bits) {
   const auto run_jobs = [](int64_t count, const std::function<void(int64_t)>& job) {
-    torch::stable::parallel_for(0, count, 1, [&](int64_t begin, int64_t end) {
-      for (int64_t index = begin; index < end; ++index) job(index);
+    std::atomic<int64_t> next{0};  // each thread takes jobs until none is left
+    torch::stable::parallel_for(0, count, 1, [&](int64_t, int64_t) {
+      for (int64_t index = next++; index < count; index = next++) job(index);
     });
   };
   return {static_cast<int32_t>(vector_bits), static_cast<int32_t>(torch::stable::get_num_threads()),

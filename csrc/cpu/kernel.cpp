@@ -3,12 +3,13 @@
 #include "cpu/edges.h"
 #include "cpu/finish.h"
 #include "cpu/send.h"
+#include "cpu/still.h"
 
 namespace flowwarp::cpu {
 namespace {
 
 constexpr int32_t kGroupsPerSweep = 4;  // more would push the rings out of cache
-constexpr int64_t kLeastPixelsPerJob = 1 << 14;
+constexpr int64_t kLeastPixelsPerJob = 1 << 14, kJobsPerThread = 4;
 // Rings of up to this many slots (100 MB at 16 channels) are kept for the next step: mapping their
 // pages anew can take as long as the step does.
 constexpr int32_t kMostSlotsKept = 1 << 20;
@@ -17,10 +18,12 @@ int32_t usable_bits(const Machine& machine) {
   return lesser(machine.vector_bits, widest_vector_bits());
 }
 
-// How many parts to cut each of `jobs` frames into, so that every thread has work.
-int32_t parts_per_frame(const Batch& batch, const Machine& machine, int64_t jobs) {
+// How many parts to cut each of `frames` into. Threads take parts as they come free, so several
+// each evens out parts that cost more, and threads that run slower.
+int32_t parts_per_frame(const Batch& batch, const Machine& machine, int64_t frames) {
   const int64_t most = greater<int64_t>(1, batch.pixels() / kLeastPixelsPerJob);
-  return static_cast<int32_t>(lesser(most, divide_up(machine.threads, greater<int64_t>(jobs, 1))));
+  const int64_t jobs = machine.threads == 1 ? 1 : machine.threads * kJobsPerThread;
+  return static_cast<int32_t>(lesser(most, divide_up(jobs, greater<int64_t>(frames, 1))));
 }
 
 int32_t cut(int64_t count, int64_t part, int64_t parts) {
@@ -35,6 +38,7 @@ void prepare_rings(Sweep& sweep) {
   sweep.arrivals.reserve(slots);
   sweep.totals.reserve(slots * sweep.planes());
   sweep.pulls.resize(sweep.reach->window());
+  sweep.still.resize(sweep.reach->window());
   sweep.crowds.clear();
   memset(sweep.tallies.at(sweep.ring), 0, sizeof(uint64_t) * kChunk);
   memset(sweep.arrivals.at(sweep.ring), kHole, kChunk);
@@ -83,12 +87,16 @@ void run_sweep(Sweep& sweep, int32_t bits) {
   };
   const auto send_through = [&](int32_t last) {
     advance(next_send, last, pull_through, [&](auto vectors, const Chunk& chunk) FLOWWARP_LAMBDA {
-      send<Width>(vectors, sweep, chunk);
+      const bool still = is_still(sweep, chunk);
+      sweep.still[chunk.slot / kChunk] = still;
+      if (!still) send<Width>(vectors, sweep, chunk);
     });
   };
   advance(sweep.next_finish, sweep.part.end_chunk - 1, send_through,
-          [&](auto vectors, const Chunk& chunk)
-              FLOWWARP_LAMBDA { finish<Width>(vectors, sweep, chunk); });
+          [&](auto vectors, const Chunk& chunk) FLOWWARP_LAMBDA {
+            sweep.still[chunk.slot / kChunk] ? copy(sweep, chunk)
+                                             : finish<Width>(vectors, sweep, chunk);
+          });
 }
 
 std::vector<Reach> reach_of_items(const Batch& batch, const Tensors& tensors, int32_t chunks,
@@ -110,6 +118,37 @@ std::vector<Reach> reach_of_items(const Batch& batch, const Tensors& tensors, in
   return reaches;
 }
 
+struct Job {
+  int32_t item;
+  Part part;
+};
+
+// Cuts one item into bands of rows and blocks of channels.
+void add_jobs(const Batch& batch, const Machine& machine, int32_t item, int32_t chunks,
+              int32_t window, std::vector<Job>& jobs) {
+  int64_t blocks = divide_up(batch.groups(), kGroupsPerSweep);
+  // A band's margins cost up to two windows of extra work. To give every thread a band that is
+  // worth it; merely to even out their loads, the margins must be a small part.
+  const int64_t threads = divide_up(machine.threads, batch.items);
+  const int64_t needed = divide_up(threads, blocks);
+  const int64_t worthwhile =
+      greater(lesser<int64_t>(needed, chunks / window), chunks / (32 * window) / needed * needed);
+  const int64_t bands = greater<int64_t>(
+      1, lesser<int64_t>(worthwhile, parts_per_frame(batch, machine, batch.items * blocks)));
+  // Flow that spans the frame allows no bands. Threads can still share out its channels.
+  if (batch.pixels() >= kLeastPixelsPerJob) {
+    blocks = greater(blocks, lesser<int64_t>(batch.groups(), threads / bands));
+  }
+  for (int64_t block = 0; block < blocks; ++block) {
+    const int32_t first_group = cut(batch.groups(), block, blocks);
+    const int32_t groups = cut(batch.groups(), block + 1, blocks) - first_group;
+    for (int64_t band = 0; band < bands; ++band) {
+      jobs.push_back(
+          {item, {cut(chunks, band, bands), cut(chunks, band + 1, bands), first_group, groups}});
+    }
+  }
+}
+
 }  // namespace
 
 void warp_step(const Batch& batch, const Tensors& tensors, const Machine& machine) {
@@ -119,23 +158,18 @@ void warp_step(const Batch& batch, const Tensors& tensors, const Machine& machin
   ask_for_huge_pages(tensors.next_offset, 2 * plane_bytes);
   const int32_t chunks = static_cast<int32_t>(divide_up(batch.pixels(), kChunk));
   const std::vector<Reach> reaches = reach_of_items(batch, tensors, chunks, machine);
-  const int64_t blocks = divide_up(batch.groups(), kGroupsPerSweep);
-  const int32_t most_bands = parts_per_frame(batch, machine, batch.items * blocks);
-  machine.run_jobs(batch.items * blocks * most_bands, [&](int64_t job) {
-    const int32_t band = static_cast<int32_t>(job % most_bands);
-    const int32_t first_group = static_cast<int32_t>(job / most_bands % blocks) * kGroupsPerSweep;
-    const int32_t item = static_cast<int32_t>(job / most_bands / blocks);
-    // A band narrower than this would spend most of its time on its margins.
-    const int32_t bands = lesser(most_bands, greater(1, chunks / reaches[item].window()));
-    if (band >= bands) return;
-
+  std::vector<Job> jobs;
+  for (int32_t item = 0; item < batch.items; ++item) {
+    add_jobs(batch, machine, item, chunks, reaches[item].window(), jobs);
+  }
+  machine.run_jobs(jobs.size(), [&](int64_t index) {
+    const auto [item, part] = jobs[index];
     thread_local Sweep kept;
     Sweep& sweep = kept;
     sweep.batch = batch;
     sweep.io = tensors.of_item(batch, item);
     sweep.stream = batch.stream(item);
-    sweep.part = {cut(chunks, band, bands), cut(chunks, band + 1, bands), first_group,
-                  lesser(kGroupsPerSweep, batch.groups() - first_group)};
+    sweep.part = part;
     sweep.reach = &reaches[item];
     prepare_rings(sweep);
     (batch.channels == 1 ? run_sweep<1> : run_sweep<kGroup>)(sweep, usable_bits(machine));

@@ -96,6 +96,7 @@ struct Sweep {
 
   Buffer<int32_t> slots;                 // by source: its target's slot
   std::vector<std::vector<Pull>> pulls;  // by chunk of sources, in target order
+  std::vector<uint8_t> still;            // by chunk: see still.h
   Buffer<uint64_t> tallies;              // by target, as are the rest
   Buffer<uint8_t> arrivals;
   Buffer<Quad>
