@@ -1,4 +1,5 @@
 import copy
+import pickle
 
 import pytest
 import safetensors.torch
@@ -35,6 +36,16 @@ def test_changing_a_returned_frame_or_a_refused_step_leaves_it_as_it_was():
         warper.step(torch.zeros(8, 9, 2))
     twin.step(flow)
     assert torch.equal(warper.step(flow), twin.step(flow))
+
+
+def test_a_returned_frame_is_the_callers_own_however_it_is_used():
+    warper = NoiseWarper(2, 8, 9, seed=0)
+    expected = warper.noise + 0
+    warper.noise.numpy()[:] = 0
+    warper.noise.share_memory_().zero_()
+    torch.from_dlpack(warper.noise).zero_()
+    assert torch.equal(pickle.loads(pickle.dumps(warper.noise)), expected)
+    assert torch.equal(copy.deepcopy(warper).noise, expected)
 
 
 def test_a_warper_never_writes_to_memory_that_a_copy_may_share():

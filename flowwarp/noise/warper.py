@@ -31,7 +31,9 @@ class NoiseWarper:
     @property
     def noise(self) -> Tensor:
         """The current frame, float32 [C, H, W]."""
-        return self._field.noise.clone()
+        noise = self._field.noise
+        # Copy-on-write: on a CPU a large copy costs more than the step that made the frame.
+        return torch._lazy_clone(noise) if noise.is_cpu else noise.clone()
 
     @property
     def seed(self) -> int:
