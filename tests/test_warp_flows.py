@@ -6,10 +6,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scenes import assert_white, correlation, uniform, zoom
+from scenes import assert_white, correlation, panning, uniform, zoom
 
 import flowwarp
 from flowwarp import PRESETS, LatentSpec, warp_flows
+from flowwarp.noise import latents
 
 WIDE = LatentSpec(64, 8, 4)  # enough channels to measure correlations closely
 
@@ -94,6 +95,34 @@ def test_unknown_flow_gives_new_noise_and_given_backward_flows_are_used():
     assert abs(correlation(noise[0, ..., 6:], noise[1, ..., 6:])) < 0.06
     pulled = warp_flows(flows, WIDE, backward_flows=torch.zeros_like(flows), seed=0)
     assert torch.equal(pulled[0], pulled[1])
+
+
+def test_given_backward_flows_are_followed_from_the_last_frame_to_the_first():
+    backward = torch.zeros(4, 2, 16, 64)
+    backward[3, 0], backward[0, 0, :, 32:] = 8, 16
+    noise = warp_flows(backward * math.nan, backward_flows=backward, seed=0)
+    assert torch.equal(noise[1, ..., :5], noise[0, ..., [1, 2, 3, 6, 7]])
+
+
+def test_a_dragged_shape_keeps_its_noise_and_uncovers_new_noise():
+    flows = torch.zeros(1, 2, 128, 256)
+    flows[0, 0, 24:88, 40:104] = 96
+    flows[0, :, 24:88, 136:200] = math.nan  # what it comes to cover
+    first, last = warp_flows(flows, LatentSpec(64, 8, 1), seed=0)
+    assert torch.equal(last[:, 3:11, 17:25], first[:, 3:11, 5:13])
+    assert abs(correlation(last[:, 3:11, 5:13], first[:, 3:11, 5:13])) < 0.06
+    assert torch.equal(last[..., :5], first[..., :5])
+
+
+@pytest.mark.parametrize("budget", [1, 2 * 3 * 48 * 64])
+def test_the_result_does_not_depend_on_how_steps_are_chunked(monkeypatch, budget):
+    flows, frames = torch.randn(2, 20, 2, 48, 64), panning(21, 48, 64, 1)
+    flows[1, 5, :, :9] = math.nan
+    clips = torch.stack([frames, frames.flip(0)])
+    expected = warp_flows(flows, seed=0), flowwarp.warp_video(clips, seed=0)
+    monkeypatch.setattr(latents, "CPU_CHUNK", budget)
+    result = warp_flows(flows, seed=0), flowwarp.warp_video(clips, seed=0)
+    torch.testing.assert_close(result, expected, rtol=0, atol=0)
 
 
 @given(st.integers(0, 6))

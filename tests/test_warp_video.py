@@ -156,7 +156,7 @@ def test_the_preview_shows_the_clip_its_flow_and_the_real_noise_moving(tmp_path)
         (numbered(5, 30, 48), {}, ValueError, "nearest valid sizes are 24x48 and 32x48"),
         (numbered(5).transpose(0, 1), {}, ValueError, "time comes before channels"),
         (numbered(5)[0], {}, ValueError, r"shape \[T, C, H, W\]"),
-        (numbered(5).float(), {}, ValueError, r"\[0, 1\] or \[-1, 1\], got values from 2 to 2"),
+        (numbered(5).float(), {}, ValueError, r"\[0, 1\] or \[-1, 1\], got values from 0 to 8"),
         (numbered(5) * torch.nan, {}, ValueError, "from nan to nan"),
         (numbered(5).long(), {}, TypeError, "uint8 or floating point"),
         ([], {}, ValueError, "no frames"),

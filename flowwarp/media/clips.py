@@ -13,7 +13,7 @@ from torch import Tensor
 
 from flowwarp.kernels.checks import check_positive
 from flowwarp.media.files import PathLike, existing_file
-from flowwarp.media.frames import Array, Frames
+from flowwarp.media.frames import Frame, Frames
 
 # PyAV and OpenCV are imported where they are used, to keep `import flowwarp` light.
 
@@ -23,7 +23,7 @@ CLOCK_ERROR = 0.002  # seconds; Matroska rounds timestamps to milliseconds
 
 @dataclass(frozen=True)
 class Clip:
-    frames: Iterator[Array]  # uint8 RGB [H, W, 3], produced on demand
+    frames: Iterator[Frame]  # produced on demand
     count: int
     size: tuple[int, int]
     seconds: float | None = None  # from the first frame to the last, if the source has a clock

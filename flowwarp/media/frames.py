@@ -1,4 +1,4 @@
-"""Frames in memory, in any of the forms that people hold them, as uint8 RGB [H, W, 3] arrays."""
+"""Frames in memory, in any of the forms that people hold them, as uint8 RGB [H, W, 3]."""
 
 import warnings
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Array: TypeAlias = NDArray[Any]
+Frame: TypeAlias = Array | Tensor  # uint8 RGB [H, W, 3]; a tensor if it is not on the CPU
 
 CHANNEL_COUNTS = (1, 3, 4)  # grey, RGB and RGBA
 OVERSHOOT = 0.5  # bicubic resizing and VAEs go somewhat past the ends of their range
@@ -52,19 +53,17 @@ def black_and_white(frames: Sequence[Tensor]) -> tuple[float, float]:
         return 0, torch.iinfo(dtype).max
     if not dtype.is_floating_point:
         raise TypeError(f"frames must be uint8 or floating point, got {dtype}")
-    black = 0
-    for frame in frames:
-        # In the order of its memory, where the scan is several times faster.
-        least, most = map(
-            float, (frame if frame.is_contiguous() else frame.movedim(-1, 0)).aminmax()
+    # Scanned in the order of their memory, which is several times faster.
+    bounds = [
+        bound for f in frames for bound in (f if f.is_contiguous() else f.movedim(-1, 0)).aminmax()
+    ]
+    least, most = map(float, torch.stack(bounds).aminmax())
+    if not -1 - OVERSHOOT <= least <= most <= 1 + OVERSHOOT:
+        raise ValueError(
+            f"float frames must lie in [0, 1] or [-1, 1], got values from {least:g} to {most:g}"
         )
-        if not -1 - OVERSHOOT <= least <= most <= 1 + OVERSHOOT:
-            raise ValueError(
-                f"float frames must lie in [0, 1] or [-1, 1], got values from {least:g} to {most:g}"
-            )
-        if least < -OVERSHOOT / 2:  # a dip below zero does not make a [0, 1] clip the other kind
-            black = -1
-    return black, 1
+    # A dip below zero does not make a [0, 1] clip the other kind.
+    return -1 if least < -OVERSHOOT / 2 else 0, 1
 
 
 class Frames:
@@ -87,7 +86,7 @@ class Frames:
     def __len__(self) -> int:
         return len(self.frames)
 
-    def __getitem__(self, index: int) -> Array:
+    def __getitem__(self, index: int) -> Frame:
         from flowwarp.media.images import to_rgb
 
         frame = self.frames[index]
@@ -95,4 +94,19 @@ class Frames:
             scale = 255 / (self.white - self.black)
             levels = frame.float().mul(scale).add_(0.5 - self.black * scale).clamp_(0, 255)
             frame = levels.to(torch.int16).to(torch.uint8)  # by int16, which vectorises
-        return to_rgb(frame.cpu().numpy())
+        if frame.is_cpu:
+            return to_rgb(frame.numpy())
+        return frame[..., :3].expand(-1, -1, 3)
+
+
+def on_host(frames: Sequence[Frame]) -> list[Array]:
+    """Frames of one size as arrays. Those on a GPU come in one transfer, and so with one wait."""
+    away = [frame for frame in frames if isinstance(frame, Tensor)]
+    fetched = iter(torch.stack([f.to(away[0].device) for f in away]).cpu().numpy() if away else ())
+    return [next(fetched) if isinstance(frame, Tensor) else frame for frame in frames]
+
+
+def on_device(frame: Frame, device: torch.device) -> Tensor:
+    """As [3, H, W], which may share the frame's memory."""
+    # An upload from pageable memory is staged before it returns, but CUDA need not wait for it.
+    return as_tensor(frame, "frame").to(device, non_blocking=device.type == "cuda").movedim(-1, 0)

@@ -2,14 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import cv2
-import natsort
 import numpy as np
+import torch.nn.functional as F
 import torch.utils.data
+from torch import Tensor
 
 from flowwarp.media.files import existing_file
-from flowwarp.media.frames import Array
+from flowwarp.media.frames import Array, Frame
+
+Image = TypeVar("Image", Array, Tensor, Frame)
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff")
 
@@ -35,17 +39,23 @@ def split_into(image: Array, planes: Array) -> None:
     cv2.split(image, list(planes))
 
 
-def resize_image(image: Array, size: tuple[int, int]) -> Array:
-    """To (height, width), by averaging if that shrinks it."""
+def resize_image(image: Image, size: tuple[int, int]) -> Image:
+    """To (height, width), by averaging if that shrinks it. A tensor stays on its device."""
     if image.shape[:2] == size:
         return image
     shrinks = size[0] <= image.shape[0] and size[1] <= image.shape[1]
+    if isinstance(image, Tensor):
+        planes = image.movedim(-1, 0)[None].float()
+        planes = F.interpolate(
+            planes, size, mode="bilinear" if shrinks else "bicubic", antialias=True
+        )
+        return planes[0].round_().clamp_(0, 255).byte().movedim(0, -1)
     return cv2.resize(
         image, size[::-1], interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC
     )
 
 
-def fit_image(image: Array, size: tuple[int, int], pixel_aspect: float = 1.0) -> Array:
+def fit_image(image: Image, size: tuple[int, int], pixel_aspect: float = 1.0) -> Image:
     """Scales to cover (height, width) and crops the centre. A pixel is `pixel_aspect` wide."""
     height, width = image.shape[:2]
     aspect = size[1] / size[0] / pixel_aspect
@@ -54,7 +64,8 @@ def fit_image(image: Array, size: tuple[int, int], pixel_aspect: float = 1.0) ->
         min(width, max(1, round(height * aspect))),
     )
     top, left = (height - rows) // 2, (width - columns) // 2
-    return np.ascontiguousarray(resize_image(image[top : top + rows, left : left + columns], size))
+    fitted = resize_image(image[top : top + rows, left : left + columns], size)
+    return fitted if isinstance(fitted, Tensor) else np.ascontiguousarray(fitted)
 
 
 def read_image(path: Path) -> Array:
@@ -75,6 +86,8 @@ def read_images(paths: Iterable[Path], size: tuple[int, int] | None) -> Iterator
 
 def list_images(folder: Path) -> list[Path]:
     """In natural order: 2 before 10."""
+    import natsort
+
     paths = [
         path
         for path in folder.iterdir()

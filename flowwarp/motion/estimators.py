@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from flowwarp.media.files import PathLike
-from flowwarp.media.frames import Array, as_tensor
-from flowwarp.motion.fields import Motion
+from flowwarp.media.frames import Frame, as_tensor, on_device
+from flowwarp.motion.fields import Motion, resize_flow
 
-# From a group's RGB frames to the motion between its first and last, with a batch axis of 1.
-Estimator: TypeAlias = Callable[[Sequence[Array]], Motion]
+# From groups of frames to the motion between each one's first and last frame: a batch, on the
+# estimator's device and on a grid of the given (height, width).
+Estimator: TypeAlias = Callable[[Sequence[Sequence[Frame]], tuple[int, int]], Motion]
 # A user's: two uint8 [3, H, W] frames to the [2, h, w] flow from the first to the second.
 FlowFunction: TypeAlias = Callable[[Tensor, Tensor], Any]
 
@@ -43,22 +44,29 @@ def make_estimator(
         return functools.partial(ask_function, flow, device)
     from flowwarp.motion.dis import Dis
 
-    return Dis(still_threshold)
+    return Dis(still_threshold, device)
 
 
-def ask_function(function: FlowFunction, device: torch.device, frames: Sequence[Array]) -> Motion:
-    def ask(first: Array, second: Array) -> Tensor:
-        pair = (torch.tensor(f, device=device).movedim(-1, 0).contiguous() for f in (first, second))
+def ask_function(
+    function: FlowFunction,
+    device: torch.device,
+    groups: Sequence[Sequence[Frame]],
+    size: tuple[int, int],
+) -> Motion:
+    def ask(*pair: Frame) -> Tensor:
+        # Copies, which the function may change.
+        copies = (on_device(f, device).clone(memory_format=torch.contiguous_format) for f in pair)
         with torch.no_grad():
-            flow = as_tensor(function(*pair), "the flow function's result")
+            flow = as_tensor(function(*copies), "the flow function's result")
         if flow.dim() != 3 or len(flow) != 2 or flow.numel() == 0:
             raise ValueError(f"the flow function must return [2, h, w], got {list(flow.shape)}")
-        return flow.float()[None]
+        return resize_flow(flow.to(device, torch.float32, copy=True)[None], size)
 
-    return Motion(ask(frames[0], frames[-1]), ask(frames[-1], frames[0]))
+    both = [(ask(frames[0], frames[-1]), ask(frames[-1], frames[0])) for frames in groups]
+    return Motion(*map(torch.cat, zip(*both, strict=True)))
 
 
-def groups_of(frames: Iterable[Array], stride: int) -> Iterator[list[Array]]:
+def groups_of(frames: Iterable[Frame], stride: int) -> Iterator[list[Frame]]:
     """Runs of `stride + 1` frames, each starting with the last of the run before."""
     group = []
     for frame in frames:

@@ -1,6 +1,7 @@
 """The small grey frames that estimators work on, and OpenCV's flow layout."""
 
 import functools
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -10,9 +11,28 @@ from torch import Tensor
 from flowwarp.media.frames import Array
 from flowwarp.media.images import resize_image
 
+LEAST_SIDE = 32  # on less, DIS can crash the process
+MOST_SIDE = 2**14  # OpenCV holds coordinates in 16 bits
+WANTED_SIDE, MOST_SHRINK = 88, 4  # frames shrink while their shorter side keeps this much
+
+
+def shrunk(size: Sequence[int], factor: int) -> tuple[int, int]:
+    height, width = (min(max(side // factor, LEAST_SIDE), MOST_SIDE) for side in size)
+    return height, width
+
+
+def grey_size(picture: Sequence[int]) -> tuple[int, int]:
+    return shrunk(picture, min(max(min(picture) // WANTED_SIDE, 1), MOST_SHRINK))
+
 
 def small_grey(frame: Array, size: tuple[int, int]) -> Array:
-    return resize_image(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), size)
+    grey = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
+    # OpenCV halves a picture many times faster than it shrinks it by any other factor.
+    while all(
+        side % 2 == 0 and side >= 2 * end for side, end in zip(grey.shape, size, strict=True)
+    ):
+        grey = resize_image(grey, (grey.shape[0] // 2, grey.shape[1] // 2))
+    return resize_image(grey, size)
 
 
 @functools.lru_cache(maxsize=1)

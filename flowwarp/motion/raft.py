@@ -7,17 +7,17 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
 
 from flowwarp.media.files import PathLike, existing_file
-from flowwarp.media.frames import Array
+from flowwarp.media.frames import Frame, on_device
 from flowwarp.media.images import resize_image
 from flowwarp.motion.evidence import keep_evident
 from flowwarp.motion.fields import Motion
 from flowwarp.motion.grey import from_opencv, small_grey, to_opencv
+from flowwarp.motion.inverse import with_inverse
 
 try:
     from torchvision.models import optical_flow
@@ -25,6 +25,7 @@ except ImportError as error:
     raise ImportError(f"RAFT needs torchvision: pip install torchvision ({error})") from error
 
 MOST_PIXELS = 240 * 360  # RAFT's memory grows with the square of this
+MOST_PAIRS = 8  # in one batch
 LEAST_SIDE, SIDE_MULTIPLE = 128, 8
 
 
@@ -36,19 +37,35 @@ class Raft:
         self.model = load_model(path, path.stat().st_mtime_ns if path else 0, device)
         self.threshold, self.device = threshold, device
 
-    def __call__(self, frames: Sequence[Array]) -> Motion:
-        picture = frames[0].shape[:2]
+    def __call__(self, groups: Sequence[Sequence[Frame]], size: tuple[int, int]) -> Motion:
+        picture = groups[0][0].shape[:2]
         scale = min(1, math.sqrt(MOST_PIXELS / math.prod(picture))) / SIDE_MULTIPLE
         height, width = (max(LEAST_SIDE, round(side * scale) * SIDE_MULTIPLE) for side in picture)
-        ends = [resize_image(frame, (height, width)) for frame in (frames[0], frames[-1])]
-        pair = torch.from_numpy(np.stack(ends)).to(self.device).movedim(-1, 1).contiguous()
-        pair = pair.float() / 127.5 - 1
-        with torch.no_grad():
-            flows = self.model(pair, pair.flip(0))[-1].float().cpu()
-        first, last = (small_grey(frame, (height, width)) for frame in ends)
-        forward = keep_evident(to_opencv(flows[:1]), first, last, self.threshold)
-        backward = keep_evident(to_opencv(flows[1:]), last, first, self.threshold)
-        return Motion(from_opencv(forward), from_opencv(backward))
+
+        def small(frame: Frame) -> Tensor:
+            return resize_image(on_device(frame, self.device).movedim(0, -1), (height, width))
+
+        ends = torch.stack([small(f) for frames in groups for f in (frames[0], frames[-1])])
+        pairs = ends.unflatten(0, (-1, 2))
+        flows = torch.cat([self.estimate(chunk) for chunk in pairs.split(MOST_PAIRS)])
+        return with_inverse(self.evident(flows, pairs) if self.threshold else flows, size)
+
+    @torch.no_grad()
+    def estimate(self, pairs: Tensor) -> Tensor:
+        """From uint8 [B, 2, H, W, 3]."""
+        first, last = (
+            end.movedim(-1, 1).contiguous().float() / 127.5 - 1 for end in pairs.unbind(1)
+        )
+        flows: Tensor = self.model(first, last)[-1]
+        return flows.float()
+
+    def evident(self, flows: Tensor, pairs: Tensor) -> Tensor:
+        """The test of evidence runs on the CPU, so the whole batch goes there and back once."""
+        kept = []
+        for flow, pair in zip(flows.cpu().split(1), pairs.cpu().numpy(), strict=True):
+            first, last = (small_grey(frame, frame.shape[:2]) for frame in pair)
+            kept.append(from_opencv(keep_evident(to_opencv(flow), first, last, self.threshold)))
+        return torch.cat(kept).to(self.device)
 
 
 @functools.lru_cache(maxsize=1)

@@ -1,6 +1,6 @@
 """Latent noise from flows that the caller has."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -8,7 +8,8 @@ from torch import Tensor
 
 from flowwarp.media.clips import check_size
 from flowwarp.media.frames import as_tensor
-from flowwarp.motion.fields import Motion, compose_motion
+from flowwarp.motion.fields import Motion, compose, resize_flow, shrunk_to
+from flowwarp.motion.inverse import with_inverse
 from flowwarp.noise.field import choose_seed
 from flowwarp.noise.latents import GRID, Plan, Progress, Reduction, warp_latents
 from flowwarp.noise.presets import LatentSpec, spec_of
@@ -72,17 +73,27 @@ def warp_flows(
         reduction=reduction,
     )
     place = forward.device if device is None else torch.device(device)
+    items = batch[0] if batch else 1
 
-    def group(tensor: Tensor, first: int) -> list[Tensor]:
-        frames = (tensor if batch else tensor[None])[:, first : first + plan.stride].unbind(1)
-        return [flow.to(place, torch.float32).contiguous() for flow in frames]
+    def frames_of(tensor: Tensor, steps: range) -> Sequence[Tensor]:
+        """A batch for each frame of a step: every item of the first step, then of the next."""
+        clips = tensor if batch else tensor[None]
+        part = clips[:, steps.start * plan.stride : steps.stop * plan.stride].to(place)
+        return torch.unbind(part.unflatten(1, (-1, plan.stride)).transpose(0, 2))
+
+    def composed(frames: Iterable[Tensor]) -> Tensor:
+        flows = (frame.flatten(0, 1).float().contiguous() for frame in frames)
+        return compose(shrunk_to(flow, plan.noise_size) for flow in flows)
 
     def motions() -> Iterator[Motion]:
-        for first in range(0, count, plan.stride):
-            back = None if backward is None else group(backward, first)
-            yield compose_motion(group(forward, first), back, plan.noise_size)
+        for steps in plan.chunks(items, (height, width), place):
+            ahead = composed(frames_of(forward, steps))
+            if backward is None:
+                motion = with_inverse(ahead, plan.noise_size)
+            else:
+                back = composed(reversed(frames_of(backward, steps)))
+                motion = Motion(*(resize_flow(flow, plan.noise_size) for flow in (ahead, back)))
+            yield from motion.split(items)
 
-    latents = warp_latents(
-        plan, motions(), batch[0] if batch else 1, choose_seed(seed), place, progress
-    )
+    latents = warp_latents(plan, motions(), items, choose_seed(seed), place, progress)
     return latents if batch else latents[0]

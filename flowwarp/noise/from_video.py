@@ -1,6 +1,7 @@
 """Latent noise from a video, whose flow is estimated on the way."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from flowwarp.media import clips
 from flowwarp.media.clips import Clip
 from flowwarp.media.files import PathLike, check_output, is_path
 from flowwarp.motion.estimators import STILL_THRESHOLD, FlowFunction, groups_of, make_estimator
-from flowwarp.motion.fields import Motion, resize_motion
+from flowwarp.motion.fields import Motion
 from flowwarp.noise.field import choose_seed
 from flowwarp.noise.latents import GRID, Plan, Progress, Reduction, warp_latents
 from flowwarp.noise.presets import LatentSpec, spec_of
@@ -125,16 +126,18 @@ def warp_video(
 
             show = outputs.enter_context(previewing(preview, batch[0], plan, seed))
 
+        # For each step, every clip's group of frames.
+        groups = zip(*(groups_of(clip.frames, plan.stride) for clip in batch), strict=True)
+
         def motions() -> Iterator[Motion]:
-            for groups in zip(
-                *(groups_of(clip.frames, plan.stride) for clip in batch), strict=True
-            ):
-                both = zip(*map(estimate, groups), strict=True)
-                small = Motion(*(torch.cat(flows).to(place) for flows in both))
-                motion = resize_motion(small, plan.noise_size)
-                if show:
-                    show(groups[0], Motion(motion.forward[:1], motion.backward[:1]))
-                yield motion
+            for steps in plan.chunks(len(batch), batch[0].size, place):
+                chunk = list(itertools.islice(groups, len(steps)))
+                found = estimate(list(itertools.chain(*chunk)), plan.noise_size)
+                for step, motion in zip(chunk, found.split(len(batch)), strict=True):
+                    if show:
+                        show(step[0], next(motion.split(1)))
+                    yield motion
+            next(groups, None)  # lets each reader finish, and close its file
 
         latents = warp_latents(plan, motions(), len(batch), seed, place, progress)
     return latents if is_batch else latents[0]

@@ -1,5 +1,6 @@
 """From a clip's motion to its latent noise: step, pool, reduce over time, degrade."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, TypeAlias, get_args
 
@@ -19,6 +20,9 @@ Progress: TypeAlias = Callable[[int, int], object]  # steps done, and steps in a
 
 REDUCTIONS: tuple[str, ...] = get_args(Reduction)
 GRID = 8  # noise pixels along a latent cell
+# The flows of several steps are made at once, up to this many pixels. A CPU wants them to stay in
+# cache, and a GPU wants few launches.
+CPU_CHUNK, GPU_CHUNK = 2**21, 2**23
 
 
 class Plan:
@@ -50,6 +54,12 @@ class Plan:
         self.stride = 1 if step_per_frame or reduction != "nearest" else spec.temporal
         self.steps = (num_frames - 1) // self.stride
 
+    def chunks(self, items: int, size: tuple[int, int], device: torch.device) -> Iterator[range]:
+        """The steps, in runs whose flows to make at once from input of (height, width) `size`."""
+        pixels = items * max(math.prod(size), math.prod(self.noise_size))
+        length = max(1, (CPU_CHUNK if device.type == "cpu" else GPU_CHUNK) // pixels)
+        return (range(self.steps)[first : first + length] for first in range(0, self.steps, length))
+
     def latent_of(self, frame: int) -> int | None:
         """The latent frame that a video frame's noise goes into, if any."""
         if self.reduction == "nearest":
@@ -60,6 +70,8 @@ class Plan:
 
 def pool(noise: Tensor, grid: int) -> Tensor:
     """Each cell's sum over `grid`, which keeps unit variance."""
+    if not noise.is_cpu:
+        return F.avg_pool2d(noise, grid, divisor_override=grid)
     *leading, height, width = noise.shape
     rows = noise.reshape(-1, width)
     # embedding_bag adds up rows three times as fast as sum() does, and always in order.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from flowwarp.media.clips import Clip
 from flowwarp.media.files import PathLike
-from flowwarp.media.frames import Array
+from flowwarp.media.frames import Frame, on_host
 from flowwarp.media.panels import flow_panel, noise_panel, panel_size, side_by_side
 from flowwarp.media.video import video_writer
 from flowwarp.motion.fields import Motion
@@ -18,7 +18,7 @@ LEAST_FPS, MOST_FPS = 8, 60  # noise that is shown more slowly does not seem to 
 @contextlib.contextmanager
 def previewing(
     path: PathLike, clip: Clip, plan: Plan, seed: int
-) -> Iterator[Callable[[Sequence[Array], Motion], None]]:
+) -> Iterator[Callable[[Sequence[Frame], Motion], None]]:
     """A function to call with each step's frames and its motion on the noise grid.
 
     Draws are counted by channel, so a field of three channels repeats the real one's first three.
@@ -30,14 +30,14 @@ def previewing(
 
     with video_writer(path, (size[0], 3 * size[1]), min(max(fps, LEAST_FPS), MOST_FPS)) as write:
 
-        def add_step(frames: Sequence[Array], motion: Motion) -> None:
+        def add_step(frames: Sequence[Frame], motion: Motion) -> None:
             nonlocal field
-            start, gaps = field, len(frames) - 1
+            pictures, start, gaps = on_host(frames), field, len(frames) - 1
             forward, backward = (flow.cpu() for flow in motion)
             flow = flow_panel(forward[0].numpy() / gaps)
             for index in range(1 if start.steps else 0, gaps + 1):
                 field = start.moved(forward * (index / gaps), backward * (index / gaps))
                 noise = noise_panel(field.noise[0].numpy(), plan.grid)
-                write(side_by_side({"clip": frames[index], "flow": flow, "noise": noise}, size))
+                write(side_by_side({"clip": pictures[index], "flow": flow, "noise": noise}, size))
 
         yield add_step
