@@ -64,8 +64,9 @@ def test_size_scales_to_cover_and_crops_the_centre(tmp_path):
     frames = panning(2, 40, 120, 1)
     path = write_clip(tmp_path / "clip.mp4", frames)
     assert torch.equal(read_video(path, size=(40, 40)), frames[..., 40:80])
-    halved = torch.nn.functional.avg_pool2d(frames[:, :, 10:30].float(), 2)
-    assert (read_video(path, size=(10, 60)) - halved).abs().max() <= 0.5
+    middle = Image.fromarray(frames[0, :, 10:30].movedim(0, -1).numpy())
+    halved = np.asarray(middle.resize((60, 10), Image.Resampling.BILINEAR), int)
+    assert abs(read_video(path, size=(10, 60))[0].movedim(0, -1).numpy() - halved).max() <= 1
 
 
 def test_fitting_allows_for_pixels_that_are_not_square(tmp_path):

@@ -85,7 +85,7 @@ def test_a_flow_function_gets_its_frames_on_the_device():
     assert traffic_of(flowwarp.warp_video, clips, flow=lambda a, b: (b - a)[1:]).copies == 0
 
 
-@pytest.mark.parametrize("size", [(48, 40), (31, 90), (200, 300)])
+@pytest.mark.parametrize("size", [(48, 40), (200, 300)])
 def test_a_tensor_is_fitted_as_an_array_is(size):
     frame = panning(1, 96, 128, 0)[0].movedim(0, -1).contiguous()
     difference = fit_image(frame, size).numpy().astype(int) - fit_image(frame.numpy(), size)

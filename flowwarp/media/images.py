@@ -11,7 +11,7 @@ import torch.utils.data
 from torch import Tensor
 
 from flowwarp.media.files import existing_file
-from flowwarp.media.frames import Array, Frame
+from flowwarp.media.frames import Array, Frame, as_tensor
 
 Image = TypeVar("Image", Array, Tensor, Frame)
 
@@ -45,11 +45,14 @@ def resize_image(image: Image, size: tuple[int, int]) -> Image:
         return image
     shrinks = size[0] <= image.shape[0] and size[1] <= image.shape[1]
     if isinstance(image, Tensor):
-        planes = image.movedim(-1, 0)[None].float()
-        planes = F.interpolate(
-            planes, size, mode="bilinear" if shrinks else "bicubic", antialias=True
-        )
+        planes = image.contiguous()[None].movedim(-1, 1)
+        mode = "bilinear" if shrinks else "bicubic"
+        if planes.is_cpu:
+            return F.interpolate(planes, size, mode=mode, antialias=True)[0].movedim(0, -1)
+        planes = F.interpolate(planes.float(), size, mode=mode, antialias=True)
         return planes[0].round_().clamp_(0, 255).byte().movedim(0, -1)
+    if shrinks and image.ndim == 3:  # which torch does three times as fast as OpenCV
+        return resize_image(as_tensor(image, "image"), size).contiguous().numpy()
     return cv2.resize(
         image, size[::-1], interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC
     )
