@@ -5,12 +5,12 @@ python examples/sample_clip.py sample.mp4
 
 import math
 import sys
+from collections.abc import Iterator
 
 import cv2
 import numpy as np
 
 from flowwarp.media.frames import Array
-from flowwarp.media.video import video_writer
 
 HEIGHT, WIDTH, FRAMES, FPS = 480, 720, 49, 16
 PAN, RADIUS = 2, 90  # pixels per frame, and pixels
@@ -47,16 +47,23 @@ def ball(rng: np.random.Generator) -> Array:
     return np.dstack([(colour + clouds(rng, *x.shape) * 12) * opacity, opacity])
 
 
-def main(path: str) -> None:
+def frames() -> Iterator[Array]:
     rng = np.random.default_rng(0)
     background, sprite = landscape(rng), ball(rng)
+    for t in range(FRAMES):
+        pose = cv2.getRotationMatrix2D((RADIUS, RADIUS), -1.5 * t, 1)
+        pose[:, 2] += 40 + 9 * t, 250 - 150 * abs(math.sin(t * math.pi / 24))
+        layer = cv2.warpAffine(sprite, pose, (WIDTH, HEIGHT))
+        frame = background[:, PAN * t : PAN * t + WIDTH] * (1 - layer[..., 3:]) + layer[..., :3]
+        yield frame.clip(0, 255).astype(np.uint8)
+
+
+def main(path: str) -> None:
+    from flowwarp.media.video import video_writer  # frames() serves without PyAV
+
     with video_writer(path, (HEIGHT, WIDTH), FPS) as write:
-        for t in range(FRAMES):
-            pose = cv2.getRotationMatrix2D((RADIUS, RADIUS), -1.5 * t, 1)
-            pose[:, 2] += 40 + 9 * t, 250 - 150 * abs(math.sin(t * math.pi / 24))
-            layer = cv2.warpAffine(sprite, pose, (WIDTH, HEIGHT))
-            frame = background[:, PAN * t : PAN * t + WIDTH] * (1 - layer[..., 3:]) + layer[..., :3]
-            write(frame.clip(0, 255).astype(np.uint8))
+        for frame in frames():
+            write(frame)
 
 
 if __name__ == "__main__":

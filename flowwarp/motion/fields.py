@@ -47,17 +47,28 @@ class Flow:
 
     def at(self, moves: Tensor) -> Tensor:
         """Its value at each pixel plus `moves`. The border holds beyond the frame."""
-        height, width = moves.shape[-2:]
-        points = moves.new_empty(moves.shape)  # from -1 to 1 across the frame
-        for axis, size, shape in ((0, width, (width,)), (1, height, (height, 1))):
-            centres = torch.arange(1 - size, size, 2, dtype=moves.dtype, device=moves.device) / size
-            torch.add(centres.view(shape), moves[:, axis], alpha=2 / size, out=points[:, axis])
-        grid = points.movedim(1, -1)
+        grid = sampling_grid(moves)
         return self.read(
             lambda planes, nearest: F.grid_sample(
                 planes, grid, "nearest" if nearest else "bilinear", "border", align_corners=False
             )
         )
+
+
+def sampling_grid(moves: Tensor) -> Tensor:
+    """Each pixel plus `moves`, as grid_sample takes it: from -1 to 1 across the frame."""
+    height, width = moves.shape[-2:]
+    points = moves.new_empty(moves.shape)
+    for axis, size, shape in ((0, width, (width,)), (1, height, (height, 1))):
+        centres = torch.arange(1 - size, size, 2, dtype=moves.dtype, device=moves.device) / size
+        torch.add(centres.view(shape), moves[:, axis], alpha=2 / size, out=points[:, axis])
+    return points.movedim(1, -1)
+
+
+def pixel_positions(height: int, width: int, device: torch.device | str) -> Tensor:
+    """[2, H, W], with each pixel's own (x, y)."""
+    xs, ys = (torch.arange(side, dtype=torch.float32, device=device) for side in (width, height))
+    return torch.stack(torch.meshgrid(xs, ys, indexing="xy"))
 
 
 def compose(flows: Iterable[Flow]) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from flowwarp.motion.fields import Flow, Motion, resize_flow, shrunk_to
+from flowwarp.motion.fields import Flow, Motion, pixel_positions, resize_flow, shrunk_to
 
 SHRINK = 4  # a backward flow only fills gaps, so it is derived this much coarser than the noise
 LEAST_SIDE = 32  # but on no fewer pixels than this, if the noise has them
@@ -28,10 +28,7 @@ def invert(flow: Flow) -> Tensor:
     motion and holds at any speed, where iterating b(y) = -f(y + b(y)) diverges.
     """
     batch, _, height, width = flow.values.shape
-    xs, ys = (
-        torch.arange(n, dtype=torch.float32, device=flow.values.device) for n in (width, height)
-    )
-    pixels = torch.stack(torch.meshgrid(xs, ys, indexing="xy"))
+    pixels = pixel_positions(height, width, flow.values.device)
     ends = pixels + flow.values
     source = nearby_source(flow.values, ends).flatten(1)[:, None]
 

@@ -1,0 +1,7 @@
+"""How white noise is and how well it follows motion, with simpler noises to compare against."""
+
+from flowwarp.metrics.baselines import BASELINES
+from flowwarp.metrics.motion import motion_score
+from flowwarp.metrics.whiteness import Verdict, ks_test, morans_i
+
+__all__ = ["BASELINES", "Verdict", "ks_test", "morans_i", "motion_score"]

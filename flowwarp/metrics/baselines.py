@@ -1,0 +1,89 @@
+"""The noises that Go-with-the-Flow's Table 1 compares with. Each is used as a NoiseWarper is."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from flowwarp.motion.fields import sampling_grid
+from flowwarp.noise.field import choose_seed
+
+# From a frame, the backward flow and a source of new frames, to the next frame.
+Rule: TypeAlias = Callable[[Tensor, Tensor, Callable[[], Tensor]], Tensor]
+
+PYOCO_ALPHA = 2.0  # the weight of the frame before, against 1 for new noise
+LEAST_CHANGE = 0.5  # pixels of flow
+
+
+class Baseline:
+    """`.noise` is the current [channels, height, width] frame, and `.step` makes the next."""
+
+    def __init__(
+        self,
+        rule: Rule,
+        channels: int,
+        height: int,
+        width: int,
+        *,
+        seed: int | None = None,
+        device: torch.device | str | None = None,
+    ) -> None:
+        device = torch.get_default_device() if device is None else device
+        generator = torch.Generator(device).manual_seed(choose_seed(seed))
+        self._rule = rule
+        self._draw = functools.partial(
+            torch.randn,
+            channels,
+            height,
+            width,
+            generator=generator,
+            dtype=torch.float32,
+            device=device,
+        )
+        self.noise = self._draw()
+
+    def step(self, flow: Tensor, backward_flow: Tensor | None = None) -> Tensor:
+        backward = (-flow if backward_flow is None else backward_flow).to(self.noise)
+        if backward.shape != (shape := (2, *self.noise.shape[1:])):
+            raise ValueError(f"flows must have shape {list(shape)}, got {list(backward.shape)}")
+        self.noise = self._rule(self.noise, backward, self._draw)
+        return self.noise
+
+
+def fixed(noise: Tensor, _: Tensor, __: Callable[[], Tensor]) -> Tensor:
+    return noise.clone()
+
+
+def independent(_: Tensor, __: Tensor, draw: Callable[[], Tensor]) -> Tensor:
+    return draw()
+
+
+def interpolated(mode: str, noise: Tensor, backward: Tensor, draw: Callable[[], Tensor]) -> Tensor:
+    """Warps the noise as if it were a picture. What comes into view is new."""
+    grid = sampling_grid(backward[None])
+    moved = F.grid_sample(noise[None], grid, mode, "border", align_corners=False)[0]
+    return moved.where((grid.abs() <= 1).all(-1), draw())
+
+
+def pyoco(noise: Tensor, _: Tensor, draw: Callable[[], Tensor]) -> Tensor:
+    """Progressive noise: each frame mixes the one before with new noise, in place on the screen."""
+    return (PYOCO_ALPHA * noise + draw()) / math.hypot(PYOCO_ALPHA, 1)
+
+
+def control_a_video(noise: Tensor, backward: Tensor, draw: Callable[[], Tensor]) -> Tensor:
+    """Draws again where the picture changes. With no pictures here, that is where it moves."""
+    return noise.where(backward.square().sum(0) < LEAST_CHANGE**2, draw())
+
+
+RULES: dict[str, Rule] = {
+    "fixed": fixed,
+    "independent": independent,
+    **{mode: functools.partial(interpolated, mode) for mode in ("bilinear", "bicubic", "nearest")},
+    "pyoco": pyoco,
+    "control-a-video": control_a_video,
+}
+BASELINES = {name: functools.partial(Baseline, rule) for name, rule in RULES.items()}

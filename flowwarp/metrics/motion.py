@@ -1,0 +1,65 @@
+"""The motion score: how closely latent noise moves as continuous white noise would."""
+
+import torch
+from torch import Tensor
+
+from flowwarp.motion.fields import Flow, pixel_positions, resize_flow
+from flowwarp.noise.from_flows import checked_flows
+
+POINTS = 16  # along each side of a cell; each stands for an equal area of the first frame
+
+
+def motion_score(first: Tensor, last: Tensor, flows: Tensor) -> float:
+    """1 is ideal, 0 is unrelated noise, and below 0 the noise is correlated in the wrong place.
+
+    It is 1 - |C - A|² / |A|², where C is the covariance between the cells of two latent frames, and
+    A is what C would be if the flows carried continuous white noise exactly. Cells of `last` that
+    hold anything from outside the first frame are left out.
+
+    Args:
+        first, last: [N, h, w], with N independent samples: channels, of one seed or several. The
+            standard error is about 2 / N for any number of cells.
+        flows: [T-1, 2, H, W], which lead from `first` to `last` over the same picture.
+    """
+    flows = checked_flows(flows, "flows")
+    if first.dim() != 3 or first.shape != last.shape or len(first) < 2 or flows.dim() != 4:
+        raise ValueError(
+            "first and last must both be [N, h, w] with N at least 2, and flows [T-1, 2, H, W]; "
+            f"got {list(first.shape)}, {list(last.shape)} and {list(flows.shape)}"
+        )
+    start, end, ideal = ideal_covariance(flows, (first.shape[1], first.shape[2]))
+    if len(ideal) == 0:
+        raise ValueError("too little of the first frame stays in view; score fewer frames")
+    x, y = (frame.detach().to("cpu", torch.float64).flatten(1) for frame in (first, last))
+    samples = len(x)
+    along_ideal = sum(float((a[start] * b[end]) @ ideal) for a, b in zip(x, y, strict=True))
+    # |C|² from pairs of different samples: a sample paired with itself would add its own noise.
+    scored = y[:, end.unique()]
+    agreement = ((x @ x.T) * (scored @ scored.T)).fill_diagonal_(0).sum() / (samples - 1)
+    return float((2 * along_ideal - agreement) / samples / ideal.square().sum())
+
+
+def ideal_covariance(flows: Tensor, cells: tuple[int, int]) -> tuple[Tensor, Tensor, Tensor]:
+    """The entries that are not zero: a first frame's cell, a last frame's cell, and the value."""
+    rows, columns = cells
+    size = height, width = rows * POINTS, columns * POINTS
+    starts = pixel_positions(height, width, "cpu")
+    limits = torch.tensor([width, height]).view(2, 1, 1)
+
+    def cell_of(points: Tensor) -> Tensor:
+        x, y = ((points + 0.5) // POINTS).long().unbind()
+        return y * columns + x
+
+    # A cell that the first frame's rim ends in holds something from beyond the rim too.
+    pure = ((starts > 0) & (starts < limits - 1)).all(0)
+    moves, in_view = torch.zeros_like(starts)[None], torch.ones(size, dtype=torch.bool)
+    for flow in flows[:, None]:
+        moves += Flow(resize_flow(flow.to("cpu", torch.float32), size)).at(moves)
+        in_view = ((starts + moves[0] >= -0.5) & (starts + moves[0] < limits - 0.5)).all(0)
+        pure &= in_view
+    start, end = cell_of(starts[:, in_view]), cell_of((starts + moves[0])[:, in_view])
+    kept = ~torch.isin(end, end[~pure[in_view]])
+    pairs, shared = (start[kept] * (rows * columns) + end[kept]).unique(return_counts=True)
+    start_cell, end_cell = pairs // (rows * columns), pairs % (rows * columns)
+    gathered = torch.bincount(end[kept], minlength=rows * columns)[end_cell]
+    return start_cell, end_cell, shared / (gathered * POINTS**2).double().sqrt()
