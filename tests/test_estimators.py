@@ -21,7 +21,8 @@ from flowwarp.motion.estimators import STILL_THRESHOLD, make_estimator
 def estimate(frames, flow=None, weights=None, threshold=STILL_THRESHOLD):
     """[2, H, W] forward and backward flow, from the first frame to the last."""
     estimator = make_estimator(flow, weights, threshold, torch.device("cpu"))
-    motion = estimator([list(Frames(frames))], tuple(frames.shape[2:]))
+    size = tuple(frames.shape[2:])
+    [motion] = estimator([list(Frames(frames))], size).split(1, size)
     return motion.forward[0], motion.backward[0]
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import cv2
 import torch
-from torch import Tensor
 
 from flowwarp.media.frames import Array, Frame, on_host
 from flowwarp.media.images import resize_image
@@ -18,7 +17,7 @@ from flowwarp.motion.inverse import with_inverse
 def create(*, refinements: int) -> cv2.DISOpticalFlow:
     estimator = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     estimator.setFinestScale(0)  # the frames come already shrunk
-    estimator.setPatchStride(4)
+    estimator.setPatchStride(5)
     estimator.setGradientDescentIterations(12)
     estimator.setVariationalRefinementIterations(refinements)
     return estimator
@@ -37,23 +36,31 @@ class Dis:
 
     def __call__(self, groups: Sequence[Sequence[Frame]], size: tuple[int, int]) -> Motion:
         frames, length = on_host(list(itertools.chain(*groups))), len(groups[0])
-        flows = [self.estimate(frames[at : at + length]) for at in range(0, len(frames), length)]
-        return with_inverse(torch.cat(flows).to(self.device), size)
+        greys = [small_grey(frame, grey_size(frame.shape[:2])) for frame in frames]
+        runs = [greys[at : at + length] for at in range(0, len(greys), length)]
+        guesses = self.chains(runs) if length > 2 else [None] * len(runs)
+        flows = []
+        for (first, *_, last), guess in zip(runs, guesses, strict=True):
+            flow = calc(self.fine, first, last, guess)
+            flows.append(from_opencv(keep_evident(flow, first, last, self.threshold)))
+        # Its patches are several cells wide, so an inverse for noise of half the size loses nothing.
+        return with_inverse(torch.cat(flows).to(self.device), shrunk(size, 2))
 
-    def estimate(self, frames: Sequence[Array]) -> Tensor:
-        greys = [small_grey(frame, grey_size(frames[0].shape[:2])) for frame in frames]
-        first, last = greys[0], greys[-1]
-        flow = calc(self.fine, first, last, self.chain(greys))
-        return from_opencv(keep_evident(flow, first, last, self.threshold))
+    def chains(self, runs: Sequence[Sequence[Array]]) -> list[Array]:
+        """A rough flow through each run of grey frames."""
+        links = zip(*map(self.links, runs), strict=True)
+        chains = compose(Flow(torch.cat([from_opencv(flow) for flow in link])) for link in links)
+        return [to_opencv(chain) for chain in resize_flow(chains, runs[0][0].shape).split(1)]
 
-    def chain(self, greys: Sequence[Array]) -> Array | None:
-        if len(greys) == 2:
-            return None
-        size = greys[0].shape
-        coarse = [resize_image(grey, shrunk(size, 2)) for grey in greys]
-        links = [calc(self.coarse, *pair, None) for pair in itertools.pairwise(coarse)]
-        return to_opencv(resize_flow(compose(Flow(from_opencv(link)) for link in links), size))
+    def links(self, greys: Sequence[Array]) -> list[Array]:
+        """Coarse flows from each frame to the next. Each starts from the one before."""
+        coarse = [resize_image(grey, shrunk(grey.shape, 2)) for grey in greys]
+        links: list[Array] = []
+        for pair in itertools.pairwise(coarse):
+            links.append(calc(self.coarse, *pair, links[-1].copy() if links else None))
+        return links
 
 
 def calc(estimator: cv2.DISOpticalFlow, first: Array, second: Array, guess: Array | None) -> Array:
+    """It overwrites `guess`."""
     return estimator.calc(first, second, guess)  # type: ignore[arg-type]

@@ -12,7 +12,7 @@ from flowwarp.media.frames import Frame, as_tensor, on_device
 from flowwarp.motion.fields import Motion, resize_flow
 
 # From groups of frames to the motion between each one's first and last frame: a batch, on the
-# estimator's device and on a grid of the given (height, width).
+# estimator's device, on any grid that is fine enough for noise of the given (height, width).
 Estimator: TypeAlias = Callable[[Sequence[Sequence[Frame]], tuple[int, int]], Motion]
 # A user's: two uint8 [3, H, W] frames to the [2, h, w] flow from the first to the second.
 FlowFunction: TypeAlias = Callable[[Tensor, Tensor], Any]
@@ -63,7 +63,8 @@ def ask_function(
         return resize_flow(flow.to(device, torch.float32, copy=True)[None], size)
 
     both = [(ask(frames[0], frames[-1]), ask(frames[-1], frames[0])) for frames in groups]
-    return Motion(*map(torch.cat, zip(*both, strict=True)))
+    forward, backward = map(torch.cat, zip(*both, strict=True))
+    return Motion(forward, backward)
 
 
 def groups_of(frames: Iterable[Frame], stride: int) -> Iterator[list[Frame]]:

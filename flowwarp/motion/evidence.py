@@ -32,23 +32,25 @@ def keep_evident(flow: Array, first: Array, second: Array, threshold: float) -> 
     grid = pixel_grid(height, width)
     before, after = (cv2.GaussianBlur(f.astype(np.float32), (3, 3), 0) for f in (first, second))
 
-    def mismatch(candidate: Array) -> Array:
-        """In squared grey levels."""
+    def followed(candidate: Array) -> Array:
         x, y = cv2.split(grid + candidate)
-        moved: Array = cv2.remap(after, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-        difference = moved - before
-        difference -= np.median(difference[::4, ::4])  # a change of exposure is not motion
+        return cv2.remap(after, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+
+    def mismatch(moved: Array) -> Array:
+        """In squared grey levels."""
+        difference: Array = moved - before
+        difference -= typical(difference)  # a change of exposure is not motion
         return cv2.blur(np.square(difference), WINDOW)
 
     background, camera = np.zeros_like(flow), fit_camera(flow, grid)
-    by_flow, by_background, by_camera = mismatch(flow), mismatch(background), mismatch(camera)
+    by_flow, by_background, by_camera = map(mismatch, (followed(flow), after, followed(camera)))
     if camera_moves(by_background, by_camera):
         # What the camera carries out of view cannot speak against it.
         stays = cv2.inRange(grid + camera, (-1, -1), (width, height)) > 0
         background, by_background = camera, by_camera * stays
 
     # Clear evidence starts a moving region, and slighter evidence that touches it extends it.
-    grain = np.median(by_flow[::4, ::4])
+    grain = typical(by_flow)
     clear = by_background > 2 * by_flow + (4 * grain + threshold**2)
     slight = by_background > 1.3 * by_flow + threshold**2 / 2
     moving = regions_holding(slight, cv2.erode(clear.view(np.uint8), NEIGHBOURS) > 0)
@@ -64,6 +66,12 @@ def keep_evident(flow: Array, first: Array, second: Array, threshold: float) -> 
     moving = regions_holding(moving | (possible & ~outside), moving)
     closed = cv2.morphologyEx(moving.view(np.uint8), cv2.MORPH_CLOSE, GAP)
     return cv2.copyTo(flow, closed, background)
+
+
+def typical(values: Array) -> float:
+    """The median of a sample. np.median takes several times as long on so few."""
+    sample = values[::4, ::4].ravel()
+    return float(np.partition(sample, len(sample) // 2)[len(sample) // 2])
 
 
 def regions_holding(mask: Array, seeds: Array) -> Array:

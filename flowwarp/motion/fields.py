@@ -18,10 +18,17 @@ class Motion(NamedTuple):
 
     forward: Tensor
     backward: Tensor
+    is_derived: bool = False  # `backward` is a rough inverse, whose NaN may spread a little
 
-    def split(self, items: int) -> Iterator["Motion"]:
-        """Along the batch axis, in parts of `items`."""
-        return map(Motion, self.forward.split(items), self.backward.split(items))
+    def split(self, items: int, size: tuple[int, int]) -> Iterator["Motion"]:
+        """Parts of `items` along the batch axis, each brought to a grid of `size` when it is due."""
+        for forward, backward in zip(
+            self.forward.split(items), self.backward.split(items), strict=True
+        ):
+            yield Motion(
+                resize_flow(forward, size),
+                resize_flow(backward, size, unknown_spreads=self.is_derived),
+            )
 
 
 class Flow:
@@ -101,9 +108,9 @@ def resize_flow(flow: Tensor, size: tuple[int, int], *, unknown_spreads: bool = 
             F.interpolate(planes, size, mode="nearest-exact") if nearest else bilinear(planes, size)
         )
 
-    if unknown_spreads:
+    if unknown_spreads or (known := Flow(flow)).weighted is None:
         return bilinear(flow * scale, size)
-    return Flow(flow).read(resample).mul_(scale)
+    return known.read(resample).mul_(scale)
 
 
 def bilinear(planes: Tensor, size: tuple[int, int]) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from flowwarp.motion.fields import Flow, Motion, pixel_positions, resize_flow, shrunk_to
+from flowwarp.motion.fields import Flow, Motion, pixel_positions, shrunk_to
 
 SHRINK = 4  # a backward flow only fills gaps, so it is derived this much coarser than the noise
 LEAST_SIDE = 32  # but on no fewer pixels than this, if the noise has them
@@ -15,10 +15,9 @@ TOLERANCE = 2
 
 
 def with_inverse(forward: Tensor, size: tuple[int, int]) -> Motion:
-    """[B, 2, h, w] `forward` and its inverse, on a grid of `size`."""
+    """[B, 2, h, w] `forward` and its inverse, which is fine enough for noise of `size`."""
     height, width = (max(side // SHRINK, min(side, LEAST_SIDE)) for side in size)
-    backward = invert(shrunk_to(forward, (height, width)))
-    return Motion(resize_flow(forward, size), resize_flow(backward, size, unknown_spreads=True))
+    return Motion(forward, invert(shrunk_to(forward, (height, width))), is_derived=True)
 
 
 def invert(flow: Flow) -> Tensor:

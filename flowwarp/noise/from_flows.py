@@ -8,7 +8,7 @@ from torch import Tensor
 
 from flowwarp.media.clips import check_size
 from flowwarp.media.frames import as_tensor
-from flowwarp.motion.fields import Motion, compose, resize_flow, shrunk_to
+from flowwarp.motion.fields import Motion, compose, shrunk_to
 from flowwarp.motion.inverse import with_inverse
 from flowwarp.noise.field import choose_seed
 from flowwarp.noise.latents import GRID, Plan, Progress, Reduction, warp_latents
@@ -91,9 +91,8 @@ def warp_flows(
             if backward is None:
                 motion = with_inverse(ahead, plan.noise_size)
             else:
-                back = composed(reversed(frames_of(backward, steps)))
-                motion = Motion(*(resize_flow(flow, plan.noise_size) for flow in (ahead, back)))
-            yield from motion.split(items)
+                motion = Motion(ahead, composed(reversed(frames_of(backward, steps))))
+            yield from motion.split(items, plan.noise_size)
 
     latents = warp_latents(plan, motions(), items, choose_seed(seed), place, progress)
     return latents if batch else latents[0]

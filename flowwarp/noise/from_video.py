@@ -133,9 +133,11 @@ def warp_video(
             for steps in plan.chunks(len(batch), batch[0].size, place):
                 chunk = list(itertools.islice(groups, len(steps)))
                 found = estimate(list(itertools.chain(*chunk)), plan.noise_size)
-                for step, motion in zip(chunk, found.split(len(batch)), strict=True):
+                for step, motion in zip(
+                    chunk, found.split(len(batch), plan.noise_size), strict=True
+                ):
                     if show:
-                        show(step[0], next(motion.split(1)))
+                        show(step[0], motion)
                     yield motion
             next(groups, None)  # lets each reader finish, and close its file
 

@@ -83,7 +83,7 @@ def pool(noise: Tensor, grid: int) -> Tensor:
 def frames_along(field: Field, motions: Iterable[Motion]) -> Iterator[Tensor]:
     yield field.noise
     for motion in motions:
-        field = field.moved(*motion)
+        field = field.moved(motion.forward, motion.backward)
         yield field.noise
 
 

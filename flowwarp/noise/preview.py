@@ -19,7 +19,7 @@ LEAST_FPS, MOST_FPS = 8, 60  # noise that is shown more slowly does not seem to 
 def previewing(
     path: PathLike, clip: Clip, plan: Plan, seed: int
 ) -> Iterator[Callable[[Sequence[Frame], Motion], None]]:
-    """A function to call with each step's frames and its motion on the noise grid.
+    """A function to call with each step's frames and its motion, of which it shows item 0.
 
     Draws are counted by channel, so a field of three channels repeats the real one's first three.
     Frames within a step show that field moved by their part of the step's motion.
@@ -33,7 +33,7 @@ def previewing(
         def add_step(frames: Sequence[Frame], motion: Motion) -> None:
             nonlocal field
             pictures, start, gaps = on_host(frames), field, len(frames) - 1
-            forward, backward = (flow.cpu() for flow in motion)
+            forward, backward = motion.forward[:1].cpu(), motion.backward[:1].cpu()
             flow = flow_panel(forward[0].numpy() / gaps)
             for index in range(1 if start.steps else 0, gaps + 1):
                 field = start.moved(forward * (index / gaps), backward * (index / gaps))
