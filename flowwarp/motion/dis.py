@@ -43,7 +43,7 @@ class Dis:
         for (first, *_, last), guess in zip(runs, guesses, strict=True):
             flow = calc(self.fine, first, last, guess)
             flows.append(from_opencv(keep_evident(flow, first, last, self.threshold)))
-        # Its patches are several cells wide, so an inverse for noise of half the size loses nothing.
+        # Its patches are several cells wide, so the inverse may be twice as coarse as usual.
         return with_inverse(torch.cat(flows).to(self.device), shrunk(size, 2))
 
     def chains(self, runs: Sequence[Sequence[Array]]) -> list[Array]:

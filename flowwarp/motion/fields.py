@@ -21,7 +21,7 @@ class Motion(NamedTuple):
     is_derived: bool = False  # `backward` is a rough inverse, whose NaN may spread a little
 
     def split(self, items: int, size: tuple[int, int]) -> Iterator["Motion"]:
-        """Parts of `items` along the batch axis, each brought to a grid of `size` when it is due."""
+        """Parts of `items` along the batch axis, each resized to `size` only when it is due."""
         for forward, backward in zip(
             self.forward.split(items), self.backward.split(items), strict=True
         ):
