@@ -1,5 +1,6 @@
 """The op as torch sees it, its input checks, and the choice of backend."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -125,6 +126,30 @@ def test_the_cuda_library_loads_with_no_gpu_and_refuses_cpu_tensors():
     with flowwarp.backend("cuda"), pytest.raises(ValueError, match="needs cuda tensors"):
         warp_step(**inputs())
     assert "it cannot run on cuda:99" in backends.device_problem("cuda", torch.device("cuda:99"))
+
+
+@pytest.mark.parametrize(
+    ("broken", "amd", "chosen", "warning"),
+    [
+        ([], None, "cuda", None),
+        (["cuda"], None, "triton", "cuda backend is unavailable: broken.*Using triton"),
+        (["cuda", "triton"], None, "reference", "cuda backend.*triton backend.*much slower"),
+        (["cuda"], "7.0", "triton", None),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_gpu_tensors_get_the_fastest_backend_that_works(monkeypatch, broken, amd, chosen, warning):
+    monkeypatch.setattr(torch.version, "hip", amd)
+    monkeypatch.setattr(backends, "device_problem", lambda name, _: "broken" * (name in broken))
+    with pytest.warns(RuntimeWarning, match=warning) if warning else contextlib.nullcontext():
+        assert backends.default_backend.__wrapped__(torch.device("cuda")).name == chosen
+
+
+def test_triton_says_how_to_run_it_on_the_cpu(tmp_path, monkeypatch):
+    pytest.importorskip("triton")
+    monkeypatch.setenv("TRITON_INTERPRET", "0")
+    code = "import flowwarp\nwith flowwarp.backend('triton'): flowwarp.NoiseWarper(1, 4, 4)"
+    assert "on cpu; TRITON_INTERPRET=1 runs it" in run_python(code, tmp_path).stderr
 
 
 def run_python(code, folder):
