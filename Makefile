@@ -1,14 +1,15 @@
-# Every target sets up .venv for itself.
+# Every target sets up .venv for itself, except gpu-check, which uses the torch that is installed.
 PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 INSTALLED := .venv/installed
+BENCH ?= bench
 VIDEO ?= demo/sample.mp4
 # The shell reads the name from its environment, so it may hold any character.
 export FLOWWARP_DEMO_VIDEO := $(value VIDEO)
 
-.PHONY: demo test test-long lint bench
+.PHONY: demo test test-long lint bench table1 bench-docs gpu-check
 
 demo: $(INSTALLED) $(if $(filter file,$(origin VIDEO)),demo/sample.mp4)
 	mkdir -p demo
@@ -28,7 +29,18 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 
 bench: $(INSTALLED)
-	$(BIN)/python bench/speed.py
+	mkdir -p build
+	$(BIN)/pytest $(BENCH) --quiet --benchmark-quiet --benchmark-json=build/bench.json $(OPTIONS)
+	$(BIN)/python bench/report.py build/bench.json
+
+table1:
+	$(MAKE) bench BENCH=bench/test_table1.py
+
+bench-docs: $(INSTALLED)
+	$(BIN)/python bench/report.py
+
+gpu-check:
+	$(PYTHON) bench/gpu_check.py $(OPTIONS)
 
 demo/sample.mp4: examples/sample_clip.py | $(INSTALLED)
 	mkdir -p demo

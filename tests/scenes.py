@@ -3,7 +3,6 @@
 import math
 from fractions import Fraction
 
-import av
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -110,6 +109,8 @@ def numbered(count, height=32, width=48):
 
 def write_clip(path, frames, fps=8, milliseconds=None, prepare=None, codec="libx264rgb"):
     """Lossless by default. `prepare` may change the stream before the first frame."""
+    import av  # which the GPU tests do without
+
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, fps, {"crf": "0"} if codec == "libx264rgb" else {})
         stream.height, stream.width = frames.shape[2:]

@@ -1,0 +1,78 @@
+"""The clips and flows that the benchmarks work on."""
+
+import cmath
+import functools
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import cv2
+import sample_clip
+import torch
+from torch import Tensor
+
+import flowwarp
+from flowwarp.media.images import fit_image
+from flowwarp.motion.fields import pixel_positions, resize_flow
+from flowwarp.motion.grey import from_opencv
+
+Size = tuple[int, int]
+UHD = (2160, 3840)
+MOST_ESTIMATED = 1024  # rows; the flow of a taller frame is enlarged from this
+
+
+@functools.lru_cache(maxsize=2)
+def frames_of(video: Path | None, size: Size, count: int) -> Tensor:
+    """uint8 [count, 3, H, W], spread over `video` or, for None, over the sample clip."""
+    if video:
+        return flowwarp.read_video(video, size=size, num_frames=count)
+    frames = sample_frames()
+    chosen = torch.linspace(0, len(frames) - 1, count).round().long()
+    return torch.stack([fit_image(frames[i], size).movedim(-1, 0) for i in chosen])
+
+
+@functools.cache
+def sample_frames() -> list[Tensor]:
+    return [torch.from_numpy(frame) for frame in sample_clip.frames()]
+
+
+def real_flows(video: Path | None, size: Size, frames: int, count: int) -> Tensor:
+    """The first `count` flows of a clip of `frames` frames.
+
+    They are unfiltered DIS flows: noisy, and so harder work than what warp_video passes on.
+    """
+    shrink = math.ceil(size[0] / MOST_ESTIMATED)
+    greens = frames_of(video, (size[0] // shrink, size[1] // shrink), frames)[:, 1].numpy()
+    dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    flows = [from_opencv(dis.calc(greens[t], greens[t + 1], None)) for t in range(count)]
+    return resize_flow(torch.cat(flows), size)
+
+
+@functools.cache
+def real_flow(video: Path | None, size: Size) -> Tensor:
+    return real_flows(video, size, 49, 1)[0]
+
+
+def camera(size: Size, pan: complex = 0, zoom: float = 1, degrees: float = 0) -> Tensor:
+    x, y = pixel_positions(*size, "cpu")
+    points = torch.complex(x - (size[1] - 1) / 2, y - (size[0] - 1) / 2)
+    moves = points * (cmath.rect(zoom, math.radians(degrees)) - 1) + pan
+    return torch.stack([moves.real, moves.imag])
+
+
+def gathering(size: Size, count: int) -> Tensor:
+    """Every pixel goes to one of `count` random pixels."""
+    pixels = pixel_positions(*size, "cpu").flatten(1)
+    places = torch.randperm(pixels.shape[1])[:count]
+    return (pixels[:, places[torch.randint(count, pixels.shape[1:])]] - pixels).view(2, *size)
+
+
+# Each gives (flow, backward flow) for a size.
+FLOWS: dict[str, Callable[[Size], tuple[Tensor, Tensor | None]]] = {
+    "still": lambda size: (camera(size), None),
+    "pan": lambda size: (camera(size, pan=2.4 - 1.3j), None),
+    "zoom": lambda size: (camera(size, zoom=1.01), None),
+    "random": lambda size: (gathering(size, math.prod(size)), gathering(size, math.prod(size))),
+    "collapse to 1 pixel": lambda size: (gathering(size, 1), gathering(size, 1)),
+    "collapse to 500 pixels": lambda size: (gathering(size, 500), gathering(size, math.prod(size))),
+}
