@@ -1,5 +1,8 @@
+import itertools
+
 import numpy as np
 import pytest
+import sample_clip
 import torch
 from PIL import Image
 from scenes import assert_white, correlation, numbered, panning, uniform, write_clip
@@ -70,6 +73,12 @@ def test_each_clip_of_a_batch_has_its_own_motion_and_noise(frames, noise):
     assert correlation(batch[1, 2, ..., :-2], batch[1, 0, ..., 2:]) > 0.9
     assert abs(correlation(batch[0], batch[1])) < 0.06
     assert torch.equal(warp_video([frames, list(frames.flip(0))], seed=1), batch)
+
+
+def test_a_clips_noise_does_not_depend_on_the_rest_of_its_batch():
+    clip = np.stack(list(itertools.islice(sample_clip.frames(), 17)))
+    batch = warp_video(np.stack([clip, clip[::-1]]), LatentSpec(1, 8, 4), seed=1)
+    assert torch.equal(batch[0], warp_video(clip, LatentSpec(1, 8, 4), seed=1))
 
 
 def test_a_backend_gives_the_same_noise_on_its_own_device(kernel, frames, noise):

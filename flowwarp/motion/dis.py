@@ -27,7 +27,7 @@ class Dis:
     """Estimates directly between a group's first and last frames, since errors add up in a chain.
 
     That loses fast motion, so it starts from a chain of coarse flows through the frames between.
-    It holds OpenCV objects, which remember a frame size and cannot be pickled: make one per clip.
+    It holds OpenCV objects, which remember a frame size and cannot be pickled: make one per job.
     """
 
     def __init__(self, threshold: float, device: torch.device) -> None:
@@ -53,14 +53,11 @@ class Dis:
         return [to_opencv(chain) for chain in resize_flow(chains, runs[0][0].shape).split(1)]
 
     def links(self, greys: Sequence[Array]) -> list[Array]:
-        """Coarse flows from each frame to the next. Each starts from the one before."""
+        """Coarse flows from each frame to the next."""
         coarse = [resize_image(grey, shrunk(grey.shape, 2)) for grey in greys]
-        links: list[Array] = []
-        for pair in itertools.pairwise(coarse):
-            links.append(calc(self.coarse, *pair, links[-1].copy() if links else None))
-        return links
+        return [calc(self.coarse, *pair, None) for pair in itertools.pairwise(coarse)]
 
 
 def calc(estimator: cv2.DISOpticalFlow, first: Array, second: Array, guess: Array | None) -> Array:
-    """It overwrites `guess`."""
+    """Once given a guess, an estimator always needs one: with None it would reuse the last."""
     return estimator.calc(first, second, guess)  # type: ignore[arg-type]
