@@ -1,5 +1,6 @@
 import copy
 import pickle
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import safetensors.torch
@@ -44,8 +45,22 @@ def test_a_returned_frame_is_the_callers_own_however_it_is_used():
     warper.noise.numpy()[:] = 0
     warper.noise.share_memory_().zero_()
     torch.from_dlpack(warper.noise).zero_()
+    warper.noise.resize_(999).zero_()
     assert torch.equal(pickle.loads(pickle.dumps(warper.noise)), expected)
     assert torch.equal(copy.deepcopy(warper).noise, expected)
+
+
+def test_it_works_after_being_sent_to_another_process():
+    warper = NoiseWarper(2, 8, 9, seed=0)
+    received = pickle.loads(ForkingPickler.dumps(warper))  # which moves it to shared memory
+    assert torch.equal(received.noise, warper.noise)
+
+
+def test_a_step_compiles_whole():
+    warper, twin = (NoiseWarper(2, 8, 9, seed=0) for _ in range(2))
+    step = torch.compile(warper.step, fullgraph=True, backend="aot_eager")
+    for flow in torch.randn(3, 2, 8, 9):
+        assert torch.equal(step(flow), twin.step(flow))
 
 
 def test_a_warper_never_writes_to_memory_that_a_copy_may_share():

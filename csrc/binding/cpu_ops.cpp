@@ -3,6 +3,7 @@
 
 #include "binding/tensors.h"
 #include "cpu/kernel.h"
+#include "cpu/memory.h"
 
 namespace flowwarp::binding {
 namespace {
@@ -32,16 +33,22 @@ void fill_normals(Tensor out, int64_t seed, int64_t step, int64_t kind, int64_t 
   cpu::fill_normals(batch, static_cast<Draw>(kind), floats_to_fill(out), machine(vector_bits));
 }
 
+void ask_for_huge_pages(Tensor out) {
+  cpu::ask_for_huge_pages(floats_to_fill(out), out.numel() * out.element_size());
+}
+
 }  // namespace
 
 STABLE_TORCH_LIBRARY(_flowwarp_cpu, m) {
   m.def("warp_step(" FLOWWARP_STEP_ARGUMENTS ", int vector_bits) -> (Tensor, Tensor, Tensor)");
   m.def("fill_normals(" FLOWWARP_FILL_ARGUMENTS ", int vector_bits) -> ()");
+  m.def("ask_for_huge_pages(Tensor(a!) out) -> ()");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(_flowwarp_cpu, CPU, m) {
   m.impl("warp_step", TORCH_BOX(&warp_step));
   m.impl("fill_normals", TORCH_BOX(&fill_normals));
+  m.impl("ask_for_huge_pages", TORCH_BOX(&ask_for_huge_pages));
 }
 
 }  // namespace flowwarp::binding

@@ -91,6 +91,15 @@ def vector_limit() -> int:
     return {"AVX512": 512, "AVX2": 256}.get(torch.backends.cpu.get_cpu_capability(), 128)
 
 
+def copy_of(tensor: Tensor) -> Tensor:
+    """`tensor.clone()`, which for a large CPU tensor spends most of its time on page faults."""
+    if torch.compiler.is_compiling() or not tensor.is_cpu or library_problem("cpu"):
+        return tensor.clone()
+    copy = torch.empty_like(tensor, memory_format=torch.contiguous_format)
+    torch.ops._flowwarp_cpu.ask_for_huge_pages.default(copy)
+    return copy.copy_(tensor)
+
+
 def compiled(name: str, last_argument: Callable[[Tensor], int]) -> Backend:
     """A backend on a library's private ops, which each take one argument more."""
     ops = getattr(torch.ops, f"_flowwarp_{name}")

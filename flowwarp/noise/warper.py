@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from flowwarp.kernels.backends import copy_of
 from flowwarp.kernels.checks import SEED_END, STEP_END, check_count
 from flowwarp.media.frames import Array, as_tensor
 from flowwarp.noise.field import Field, choose_seed
@@ -31,9 +32,7 @@ class NoiseWarper:
     @property
     def noise(self) -> Tensor:
         """The current frame, float32 [C, H, W]."""
-        noise = self._field.noise
-        # Copy-on-write: on a CPU a large copy costs more than the step that made the frame.
-        return torch._lazy_clone(noise) if noise.is_cpu else noise.clone()
+        return copy_of(self._field.noise)
 
     @property
     def seed(self) -> int:
