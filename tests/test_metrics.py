@@ -102,6 +102,15 @@ def test_warped_noise_scores_well_on_its_own_motion_only(rate):
     assert motion_score(noise[0], noise[-1], -flows) < 0
 
 
+def test_arrays_serve_and_the_default_device_does_not_matter():
+    first, last, flows = *torch.randn(2, 4, 8, 8), torch.randn(1, 2, 8, 8) * 0.1
+    expected = morans_i(last), ks_test(last), motion_score(first, last, flows)
+    first, last, flows = first.numpy(), last.numpy(), flows.numpy()
+    with torch.device("meta"):
+        assert (morans_i(last), ks_test(last), motion_score(first, last, flows)) == expected
+    assert BASELINES["bilinear"](1, 8, 8).step(flows[0]).shape == (1, 8, 8)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from flowwarp.media.frames import Array, as_tensor
 from flowwarp.motion.fields import sampling_grid
 from flowwarp.noise.field import choose_seed
 
@@ -46,8 +47,10 @@ class Baseline:
         )
         self.noise = self._draw()
 
-    def step(self, flow: Tensor, backward_flow: Tensor | None = None) -> Tensor:
-        backward = (-flow if backward_flow is None else backward_flow).to(self.noise)
+    def step(self, flow: Tensor | Array, backward_flow: Tensor | Array | None = None) -> Tensor:
+        backward = as_tensor(-flow if backward_flow is None else backward_flow, "each flow").to(
+            self.noise
+        )
         if backward.shape != (shape := (2, *self.noise.shape[1:])):
             raise ValueError(f"flows must have shape {list(shape)}, got {list(backward.shape)}")
         self.noise = self._rule(self.noise, backward, self._draw)

@@ -3,13 +3,14 @@
 import torch
 from torch import Tensor
 
+from flowwarp.media.frames import Array, as_tensor
 from flowwarp.motion.fields import Flow, pixel_positions, resize_flow
 from flowwarp.noise.from_flows import checked_flows
 
 POINTS = 16  # along each side of a cell; each stands for an equal area of the first frame
 
 
-def motion_score(first: Tensor, last: Tensor, flows: Tensor) -> float:
+def motion_score(first: Tensor | Array, last: Tensor | Array, flows: Tensor | Array) -> float:
     """1 is ideal, 0 is unrelated noise, and below 0 the noise is correlated in the wrong place.
 
     It is 1 - |C - A|² / |A|², where C is the covariance between the cells of two latent frames, and
@@ -21,6 +22,7 @@ def motion_score(first: Tensor, last: Tensor, flows: Tensor) -> float:
             standard error is about 2 / N for any number of cells.
         flows: [T-1, 2, H, W], which lead from `first` to `last` over the same picture.
     """
+    first, last = as_tensor(first, "first"), as_tensor(last, "last")
     flows = checked_flows(flows, "flows")
     if first.dim() != 3 or first.shape != last.shape or len(first) < 2 or flows.dim() != 4:
         raise ValueError(
@@ -30,7 +32,7 @@ def motion_score(first: Tensor, last: Tensor, flows: Tensor) -> float:
     start, end, ideal = ideal_covariance(flows, (first.shape[1], first.shape[2]))
     if len(ideal) == 0:
         raise ValueError("too little of the first frame stays in view; score fewer frames")
-    x, y = (frame.detach().to("cpu", torch.float64).flatten(1) for frame in (first, last))
+    x, y = (frame.to("cpu", torch.float64).flatten(1) for frame in (first, last))
     samples = len(x)
     along_ideal = sum(float((a[start] * b[end]) @ ideal) for a, b in zip(x, y, strict=True))
     # |C|² from pairs of different samples: a sample paired with itself would add its own noise.
@@ -44,7 +46,7 @@ def ideal_covariance(flows: Tensor, cells: tuple[int, int]) -> tuple[Tensor, Ten
     rows, columns = cells
     size = height, width = rows * POINTS, columns * POINTS
     starts = pixel_positions(height, width, "cpu")
-    limits = torch.tensor([width, height]).view(2, 1, 1)
+    limits = starts.new_tensor([width, height]).view(2, 1, 1)
 
     def cell_of(points: Tensor) -> Tensor:
         x, y = ((points + 0.5) // POINTS).long().unbind()
@@ -52,7 +54,7 @@ def ideal_covariance(flows: Tensor, cells: tuple[int, int]) -> tuple[Tensor, Ten
 
     # A cell that the first frame's rim ends in holds something from beyond the rim too.
     pure = ((starts > 0) & (starts < limits - 1)).all(0)
-    moves, in_view = torch.zeros_like(starts)[None], torch.ones(size, dtype=torch.bool)
+    moves, in_view = torch.zeros_like(starts)[None], torch.ones_like(pure)
     for flow in flows[:, None]:
         moves += Flow(resize_flow(flow.to("cpu", torch.float32), size)).at(moves)
         in_view = ((starts + moves[0] >= -0.5) & (starts + moves[0] < limits - 0.5)).all(0)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from flowwarp.media.frames import Array, as_tensor
+
 
 class Verdict(NamedTuple):
     """For white noise the statistic is near 0, and the p-value is uniform from 0 to 1."""
@@ -14,15 +16,16 @@ class Verdict(NamedTuple):
     p_value: float
 
 
-def checked_planes(noise: Tensor) -> Tensor:
+def checked_planes(noise: Tensor | Array) -> Tensor:
+    noise = as_tensor(noise, "noise")
     if noise.dim() < 2 or noise.numel() < 3 or noise.shape[-2:].numel() < 2:
         raise ValueError(f"noise must be [..., H, W] with several pixels, got {list(noise.shape)}")
     if not noise.isfinite().all():
         raise ValueError("the noise holds NaN or infinity")
-    return noise.detach().to("cpu", torch.float64).reshape(-1, *noise.shape[-2:])
+    return noise.to("cpu", torch.float64).reshape(-1, *noise.shape[-2:])
 
 
-def morans_i(noise: Tensor) -> Verdict:
+def morans_i(noise: Tensor | Array) -> Verdict:
     """The correlation of pixels that share a side, over all planes of [..., H, W] noise.
 
     The p-value is two-sided, from the exact mean and variance for independent normal pixels. Pass
@@ -36,7 +39,7 @@ def morans_i(noise: Tensor) -> Verdict:
     count, joins = planes.numel(), sum(products.numel() for products in pairs)
     index = float(sum(products.sum() for products in pairs) / joins / centred.square().mean())
 
-    down, across = (torch.arange(side) for side in planes.shape[1:])
+    down, across = (torch.arange(side, device="cpu") for side in planes.shape[1:])
     in_column, in_row = ((at > 0).long() + (at < len(at) - 1) for at in (down, across))
     squared_degrees = len(planes) * int((in_column[:, None] + in_row).square().sum())
     mean = -1 / (count - 1)
@@ -46,7 +49,7 @@ def morans_i(noise: Tensor) -> Verdict:
     return Verdict(index, math.erfc(abs(index - mean) / math.sqrt(2 * (square - mean**2))))
 
 
-def ks_test(noise: Tensor) -> Verdict:
+def ks_test(noise: Tensor | Array) -> Verdict:
     """The Kolmogorov-Smirnov test of one frame's values against the standard normal."""
     try:
         from scipy import stats
