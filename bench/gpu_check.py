@@ -5,10 +5,12 @@ python bench/gpu_check.py [OPTIONS FOR THE BENCHMARKS]
 It installs nothing into this Python, and writes build/gpu-check/results.json.
 """
 
+import contextlib
 import importlib.util
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -19,7 +21,7 @@ import report
 
 ROOT = Path(__file__).resolve().parents[1]
 FOLDER = ROOT / "build/gpu-check"
-SECONDS = 585  # for all stages together
+SECONDS, GRACE = 550, 8  # for all stages together, and for one to end once it is interrupted
 NEEDS = {  # module: distribution
     **{name: name for name in ("torch", "triton", "numpy", "scipy", "click", "safetensors")},
     **{name: name for name in ("setuptools", "pybind11", "pytest", "hypothesis")},
@@ -55,7 +57,9 @@ def stages(architecture: str, folder: Path, options: list[str]) -> list[Stage]:
         "--no-deps",
         "--no-build-isolation",
     ]
-    pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short"]
+    # `-m pytest` would import the checkout's own flowwarp, and not the one just built.
+    code = "import sys; sys.path.remove(''); import pytest; sys.exit(pytest.main())"
+    pytest = [sys.executable, "-c", code, "-q", "--tb=short"]
     on_gpu = [*pytest, "-m", "gpu", "--require-gpu"]
     files = [tests / f"test_{name}.py" for name in ("kernels", "step_rules", "gpu")]
     built = {
@@ -97,22 +101,22 @@ def stages(architecture: str, folder: Path, options: list[str]) -> list[Stage]:
     ]
 
 
-def outcome_of(stage: Stage, folder: Path, seconds: float) -> str:
+def outcome_of(stage: Stage, seconds: float) -> str:
     print(f"\n==== {stage.name}", flush=True)
     start = time.monotonic()
-    # Out of the checkout's root, whose own `flowwarp` would come before the one just built.
     try:
-        done = subprocess.run(
-            list(map(str, stage.command)),
-            cwd=folder,
-            env=os.environ | stage.variables,
-            timeout=seconds,
-        )
-    except subprocess.TimeoutExpired:
-        return "failed: out of time"
+        process = subprocess.Popen(list(map(str, stage.command)), env=os.environ | stage.variables)
     except OSError as error:
         return f"failed: {error.strerror}"
-    return f"{'failed' if done.returncode else 'passed'} in {time.monotonic() - start:.0f} s"
+    try:
+        outcome = "failed" if process.wait(seconds) else "passed"
+    except subprocess.TimeoutExpired:
+        process.send_signal(signal.SIGINT)  # pytest then writes the timings that it has
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(GRACE)
+        process.kill()
+        outcome = "failed, out of time,"
+    return f"{outcome} in {time.monotonic() - start:.0f} s"
 
 
 def run(every: list[Stage], folder: Path) -> bool:
@@ -121,7 +125,7 @@ def run(every: list[Stage], folder: Path) -> bool:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     for stage in every:
-        checks[stage.name] = outcome_of(stage, folder, deadline - time.monotonic())
+        checks[stage.name] = outcome_of(stage, deadline - time.monotonic())
         if checks["build"].startswith("failed"):
             break
     results, timings = {"checks": checks}, folder / "timings.json"

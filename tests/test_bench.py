@@ -34,7 +34,7 @@ def test_an_outside_peer_is_measured_stored_and_reported(tmp_path):
     (tmp_path / "outside.py").write_text(PEER)
     stored = tmp_path / "results.json"
     options = "--peer=outside:slow", "--seconds=0", f"--benchmark-json={stored}"
-    done = run_pytest(tmp_path, "bench", "-k", "peer and not 16x and not 4x", *options)
+    done = run_pytest(tmp_path, "bench", "-k", "peer and not 16x480 and not 4x768", *options)
     assert done.returncode == 0, done.stdout
     text = report.section(json.loads(stored.read_text()))
     assert "- A peer, at some revision." in text
@@ -59,14 +59,17 @@ def test_with_no_gpu_its_check_fails_and_does_not_skip(tmp_path):
     assert "skipped" not in summary
 
 
-def test_a_failed_stage_is_recorded_and_fails_the_check(tmp_path):
+def test_a_failed_stage_is_recorded_and_fails_the_check(tmp_path, monkeypatch):
     commands = {
         "build": [sys.executable, "-c", ""],
         "tests": [sys.executable, "-c", "raise SystemExit(1)"],
         "sanitizer": [tmp_path / "absent"],
+        "benchmarks": [sys.executable, "-c", "import time; time.sleep(600)"],
     }
     stages = [gpu_check.Stage(name, command, {}) for name, command in commands.items()]
     assert gpu_check.run(stages[:1], tmp_path)
+    monkeypatch.setattr(gpu_check, "SECONDS", 5)
     assert not gpu_check.run(stages, tmp_path)
     checks = json.loads((tmp_path / "results.json").read_text())["checks"]
-    assert [outcome[:6] for outcome in checks.values()] == ["passed", "failed", "failed"]
+    assert [outcome[:6] for outcome in checks.values()] == ["passed", "failed", "failed", "failed"]
+    assert "out of time" in checks["benchmarks"]

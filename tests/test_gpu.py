@@ -3,8 +3,9 @@
 import contextlib
 
 import pytest
+import safetensors.torch
 import torch
-from scenes import FLOWS, panning, zoom
+from scenes import FLOWS, correlation, panning, zoom
 
 import flowwarp
 from flowwarp.kernels import Draw, backends, white_noise
@@ -80,7 +81,7 @@ def test_a_frame_that_fills_the_gpu_repeats_itself_and_matches_the_cpu(flow):
     with flowwarp.backend("cpu"):
         expected = warp_step(*(a.cpu() if torch.is_tensor(a) else a for a in arguments))
     # Up to a million float32 terms go into one of the CPU's sums.
-    torch.testing.assert_close(first, expected, rtol=1e-5, atol=2e-3, check_device=False)
+    torch.testing.assert_close(first, expected, rtol=1e-5, atol=5e-4, check_device=False)
 
 
 def test_every_path_once():
@@ -114,6 +115,21 @@ def test_a_batch_of_clips_gives_the_cpus_noise(start):
     result = flowwarp.warp_video(clips.to(start), seed=0, device="cuda")
     assert result.is_cuda
     assert (result.cpu() - expected).abs().median() < 1e-5
+
+
+def test_frames_are_fitted_on_the_gpu():
+    clip = panning(9, 192, 300, 4).cuda()
+    noise = flowwarp.warp_video(clip, size=(96, 128), seed=0)
+    assert correlation(noise[2, ..., 2:], noise[0, ..., :-2]) > 0.9
+
+
+def test_raft_runs_on_the_gpu(tmp_path):
+    models = pytest.importorskip("torchvision.models.optical_flow")
+    safetensors.torch.save_file(models.raft_small().state_dict(), tmp_path / "raft")
+    clips = panning(1, 64, 96, 0).cuda().expand(3, 17, -1, -1, -1)
+    noise = flowwarp.warp_video(clips, flow="raft", raft_weights=tmp_path / "raft")
+    assert noise.is_cuda
+    assert torch.equal(noise[:, 0], noise[:, -1])  # still, whatever an untrained model says
 
 
 def test_the_backend_passes_its_own_trial(name):
