@@ -126,7 +126,7 @@ def headlines(results: Results) -> str:
     def row(work: str, found: list[Entry], lead: str) -> dict[str, object]:
         ratios = [entry["ms"] / entry["beside"]["randn"] for entry in found]
         times = span([entry["ms"] for entry in found])
-        return {"Work": work, "ms": times, "× `torch.randn`": span(ratios), "Faster peer": lead}
+        return {"Work": work, "ms": times, "× `torch.randn`": span(ratios), "Best peer": lead}
 
     rows = []
     for shape in ("16×480×720", "1×1024×1024"):

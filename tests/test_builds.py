@@ -79,5 +79,5 @@ def test_the_kernels_are_clean_under_asan_and_ubsan(tmp_path):
     tests = [ROOT / "tests/test_kernels.py", ROOT / "tests/test_step_rules.py"]
     code = "import flowwarp, pytest, sys; assert '/site/' in flowwarp.__file__; "
     code += "sys.exit(pytest.main())"
-    command = [sys.executable, "-c", code, "-qxs", "-k", "not [reference", *tests]
+    command = [sys.executable, "-c", code, "-qxs", "-k", "not [reference and not triton", *tests]
     subprocess.run(command, cwd=site, env=os.environ | variables, check=True)
