@@ -91,6 +91,28 @@ def test_a_few_moving_pixels_in_a_still_frame(runner, reference, jumps, pulls):
     assert_agree(runner("cpu")(*arguments), reference(*arguments))
 
 
+@given(
+    st.sampled_from([1, 5]),
+    st.integers(150, 700),
+    st.lists(
+        st.tuples(st.integers(0, 89), st.integers(0, 149), st.sampled_from([0.5, 40])), max_size=3
+    ),
+)
+def test_moving_patches_in_a_still_frame(runner, reference, channels, width, patches):
+    """Their edges land on still chunks and pull from them, on any number of threads."""
+    flow, backward = torch.zeros(2, 2, 90, width)
+    for y, x, spread in patches:
+        for field in (flow, backward):
+            field[:, y : y + 30, x : x + 20].normal_(std=spread)
+    arguments = torch.randn(channels, 90, width), torch.rand(90, width), flow, 1, 0, backward
+    results = []
+    for threads in (1, 3):
+        torch.set_num_threads(threads)
+        results.append(runner("cpu")(*arguments))
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+    assert_agree(results[0], reference(*arguments))
+
+
 @pytest.mark.parametrize("count", [15, 16, 17, 18, 1023, 1024, 1025])
 @pytest.mark.parametrize("rest", [-128, 127])
 def test_degrees_where_the_kernels_change_method(kernel, reference, count, rest):
