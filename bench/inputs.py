@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 import flowwarp
-from flowwarp.media.images import fit_image
+from flowwarp.media.clips import open_frames
+from flowwarp.media.frames import Array
 from flowwarp.motion.fields import pixel_positions, resize_flow
 from flowwarp.motion.grey import from_opencv
 
@@ -26,14 +27,13 @@ def frames_of(video: Path | None, size: Size, count: int) -> Tensor:
     """uint8 [count, 3, H, W], spread over `video` or, for None, over the sample clip."""
     if video:
         return flowwarp.read_video(video, size=size, num_frames=count)
-    frames = sample_frames()
-    chosen = torch.linspace(0, len(frames) - 1, count).round().long()
-    return torch.stack([fit_image(frames[i], size).movedim(-1, 0) for i in chosen])
+    frames = open_frames(sample_frames(), size, count).frames
+    return torch.stack([torch.as_tensor(frame).movedim(-1, 0) for frame in frames])
 
 
 @functools.cache
-def sample_frames() -> list[Tensor]:
-    return [torch.from_numpy(frame) for frame in sample_clip.frames()]
+def sample_frames() -> list[Array]:
+    return list(sample_clip.frames())
 
 
 def real_flows(video: Path | None, size: Size, frames: int, count: int) -> Tensor:

@@ -107,6 +107,6 @@ def on_host(frames: Sequence[Frame]) -> list[Array]:
 
 
 def on_device(frame: Frame, device: torch.device) -> Tensor:
-    """As [3, H, W], which may share the frame's memory."""
+    """A tensor, which may share the frame's memory."""
     # An upload from pageable memory is staged before it returns, but CUDA need not wait for it.
-    return as_tensor(frame, "frame").to(device, non_blocking=device.type == "cuda").movedim(-1, 0)
+    return as_tensor(frame, "frame").to(device, non_blocking=device.type == "cuda")

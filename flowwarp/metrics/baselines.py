@@ -1,7 +1,6 @@
 """The noises that Go-with-the-Flow's Table 1 compares with. Each is used as a NoiseWarper is."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from flowwarp.media.frames import Array, as_tensor
 from flowwarp.motion.fields import sampling_grid
+from flowwarp.noise.degradation import mix_into
 from flowwarp.noise.field import choose_seed
 
 # From a frame, the backward flow and a source of new frames, to the next frame.
@@ -74,7 +74,7 @@ def interpolated(mode: str, noise: Tensor, backward: Tensor, draw: Callable[[], 
 
 def pyoco(noise: Tensor, _: Tensor, draw: Callable[[], Tensor]) -> Tensor:
     """Progressive noise: each frame mixes the one before with new noise, in place on the screen."""
-    return (PYOCO_ALPHA * noise + draw()) / math.hypot(PYOCO_ALPHA, 1)
+    return mix_into(draw(), noise, 1 / (1 + PYOCO_ALPHA))
 
 
 def control_a_video(noise: Tensor, backward: Tensor, draw: Callable[[], Tensor]) -> Tensor:

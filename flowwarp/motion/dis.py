@@ -10,8 +10,21 @@ from flowwarp.media.frames import Array, Frame, on_host
 from flowwarp.media.images import resize_image
 from flowwarp.motion.evidence import keep_evident
 from flowwarp.motion.fields import Flow, Motion, compose, resize_flow
-from flowwarp.motion.grey import from_opencv, grey_size, shrunk, small_grey, to_opencv
+from flowwarp.motion.grey import from_opencv, small_grey, to_opencv
 from flowwarp.motion.inverse import with_inverse
+
+LEAST_SIDE = 32  # on less, DIS can crash the process
+MOST_SIDE = 2**14  # OpenCV holds coordinates in 16 bits
+WANTED_SIDE, MOST_SHRINK = 88, 4  # frames shrink while their shorter side keeps this much
+
+
+def shrunk(size: Sequence[int], factor: int) -> tuple[int, int]:
+    height, width = (min(max(side // factor, LEAST_SIDE), MOST_SIDE) for side in size)
+    return height, width
+
+
+def grey_size(picture: Sequence[int]) -> tuple[int, int]:
+    return shrunk(picture, min(max(min(picture) // WANTED_SIDE, 1), MOST_SHRINK))
 
 
 def create(*, refinements: int) -> cv2.DISOpticalFlow:

@@ -54,8 +54,9 @@ def ask_function(
     size: tuple[int, int],
 ) -> Motion:
     def ask(*pair: Frame) -> Tensor:
+        planes = (on_device(frame, device).movedim(-1, 0) for frame in pair)
         # Copies, which the function may change.
-        copies = (on_device(f, device).clone(memory_format=torch.contiguous_format) for f in pair)
+        copies = (frame.clone(memory_format=torch.contiguous_format) for frame in planes)
         with torch.no_grad():
             flow = as_tensor(function(*copies), "the flow function's result")
         if flow.dim() != 3 or len(flow) != 2 or flow.numel() == 0:

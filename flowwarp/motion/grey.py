@@ -1,7 +1,6 @@
 """The small grey frames that estimators work on, and OpenCV's flow layout."""
 
 import functools
-from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -10,19 +9,7 @@ from torch import Tensor
 
 from flowwarp.media.frames import Array
 from flowwarp.media.images import resize_image
-
-LEAST_SIDE = 32  # on less, DIS can crash the process
-MOST_SIDE = 2**14  # OpenCV holds coordinates in 16 bits
-WANTED_SIDE, MOST_SHRINK = 88, 4  # frames shrink while their shorter side keeps this much
-
-
-def shrunk(size: Sequence[int], factor: int) -> tuple[int, int]:
-    height, width = (min(max(side // factor, LEAST_SIDE), MOST_SIDE) for side in size)
-    return height, width
-
-
-def grey_size(picture: Sequence[int]) -> tuple[int, int]:
-    return shrunk(picture, min(max(min(picture) // WANTED_SIDE, 1), MOST_SHRINK))
+from flowwarp.motion.fields import pixel_positions
 
 
 def small_grey(frame: Array, size: tuple[int, int]) -> Array:
@@ -38,7 +25,7 @@ def small_grey(frame: Array, size: tuple[int, int]) -> Array:
 @functools.lru_cache(maxsize=1)
 def pixel_grid(height: int, width: int) -> Array:
     """[h, w, 2], with each pixel's own (x, y)."""
-    return np.dstack(np.meshgrid(*(np.arange(n, dtype=np.float32) for n in (width, height))))
+    return to_opencv(pixel_positions(height, width, "cpu")[None])
 
 
 def from_opencv(flow: Array) -> Tensor:

@@ -43,7 +43,7 @@ class Raft:
         height, width = (max(LEAST_SIDE, round(side * scale) * SIDE_MULTIPLE) for side in picture)
 
         def small(frame: Frame) -> Tensor:
-            return resize_image(on_device(frame, self.device).movedim(0, -1), (height, width))
+            return resize_image(on_device(frame, self.device), (height, width))
 
         ends = torch.stack([small(f) for frames in groups for f in (frames[0], frames[-1])])
         pairs = ends.unflatten(0, (-1, 2))
