@@ -20,7 +20,6 @@ test: $(INSTALLED)
 	$(BIN)/pytest
 
 test-long: $(INSTALLED)
-	$(BIN)/pip install --quiet diffusers transformers
 	$(BIN)/pytest -m long
 
 lint: $(INSTALLED)

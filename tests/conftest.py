@@ -1,3 +1,4 @@
+import functools
 import os
 
 import host_phases
@@ -48,6 +49,21 @@ def _same_start():
 @pytest.fixture(scope="session")
 def host_backend(tmp_path_factory):
     return host_phases.build(tmp_path_factory.mktemp("native"))
+
+
+@pytest.fixture(scope="session")
+def saved(tmp_path_factory):
+    """Gives the folder of one of the tiny pipelines, by name."""
+
+    @functools.cache
+    def folder_of(name):
+        from tiny_pipelines import tiny  # the GPU tests do without diffusers
+
+        folder = tmp_path_factory.mktemp("model") / name
+        tiny(name).save_pretrained(folder)
+        return folder
+
+    return folder_of
 
 
 class Runner:

@@ -8,13 +8,18 @@ from typing import NoReturn
 import click
 
 from flowwarp.cli.doctor import doctor
+from flowwarp.cli.finetune import finetune
+from flowwarp.cli.generate import generate
 from flowwarp.cli.warp import warp
 from flowwarp.version import __version__
 
 INTERRUPTED = 130  # as shells report Ctrl-C
 
 
-@click.group(commands=[warp, doctor], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[warp, generate, finetune, doctor],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__, prog_name="flowwarp")
 def commands() -> None:
     """Gaussian noise that follows motion, for video diffusion models."""

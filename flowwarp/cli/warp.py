@@ -1,6 +1,7 @@
-"""`flowwarp warp`: a video becomes a noise file."""
+"""`flowwarp warp`: a video becomes a noise file, or a folder of videos a folder of them."""
 
-import re
+import collections
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -8,56 +9,36 @@ from typing import Any
 import click
 import torch
 
+from flowwarp.cli.options import FILE, clip_options, parse_device, say_if_trimmed
 from flowwarp.kernels.backends import backend_for
+from flowwarp.media.datasets import find_clips
 from flowwarp.media.files import check_output
-from flowwarp.media.noise_file import save_noise
-from flowwarp.motion.estimators import ESTIMATORS, STILL_THRESHOLD
 from flowwarp.noise.field import choose_seed
-from flowwarp.noise.from_video import open_clips, warp_video
+from flowwarp.noise.jobs import FORMATS, Job, Precomputation, launch_shard
 from flowwarp.noise.latents import GRID, REDUCTIONS
 from flowwarp.noise.presets import PRESETS
 
-FILE = click.Path(path_type=Path, readable=False)
 PERCENT = 100
-
-
-def parse_size(_context: object, _option: object, text: str | None) -> tuple[int, int] | None:
-    if text is None:
-        return None
-    if not (match := re.fullmatch(r"(\d+)[xX×](\d+)", text)):
-        raise click.BadParameter(f"expected HEIGHTxWIDTH, such as 480x720, got {text!r}")
-    return int(match[1]), int(match[2])
-
-
-def parse_device(_context: object, _option: object, text: str) -> torch.device:
-    try:
-        device = torch.empty(0, device=text).device
-    except (RuntimeError, AssertionError, ImportError) as error:  # torch's, for one it lacks
-        raise click.BadParameter(f"cannot use {text!r}: {str(error).splitlines()[0]}") from error
-    return device
 
 
 @click.command(context_settings={"show_default": True})
 @click.argument("video", type=FILE)
-@click.option("-o", "--output", type=FILE, required=True, help="The .safetensors file to write.")
+@click.option(
+    "-o", "--output", type=FILE, required=True, help="The .safetensors file, or a folder, to write."
+)
+@click.option(
+    "--format",
+    type=click.Choice(FORMATS),
+    default=FORMATS[0],
+    help="gwtf is the folder that Go-with-the-Flow's scripts read.",
+)
 @click.option("--preview", type=FILE, help="An .mp4 to write: clip, flow and noise side by side.")
 @click.option(
     "--model", type=click.Choice(list(PRESETS)), default="cogvideox", help="Whose latents to make."
 )
-@click.option("--size", callback=parse_size, metavar="HEIGHTxWIDTH", help="Default: the model's.")
-@click.option("--num-frames", type=int, help="Default: the model's.")
-@click.option(
-    "--whole-clip", is_flag=True, help="Speed a long clip up, instead of using its start."
-)
+@clip_options
 @click.option("--degradation", default=0.0, help="From 0, pure warped noise, to 1, no motion.")
 @click.option("--seed", type=int, help="Default: a random one, which the file records.")
-@click.option("--flow", type=click.Choice(ESTIMATORS), default="dis", help="The flow estimator.")
-@click.option("--raft-weights", type=FILE, help="A local file to use instead of RAFT's download.")
-@click.option(
-    "--still-threshold",
-    default=STILL_THRESHOLD,
-    help="The least change, in grey levels, to call motion.",
-)
 @click.option("--step-per-frame", is_flag=True, help="Step at every frame, not every latent frame.")
 @click.option("--grid", default=GRID, help="Noise pixels along each side of a latent cell.")
 @click.option(
@@ -67,9 +48,13 @@ def parse_device(_context: object, _option: object, text: str) -> torch.device:
     help="How frames become latent frames.",
 )
 @click.option("--device", default="cpu", callback=parse_device, help="Where to warp, such as cuda.")
+@click.option(
+    "--workers", type=click.IntRange(0), help="Clips at a time, on a CPU. Default: one per core."
+)
 def warp(
     video: Path,
     output: Path,
+    format: str,
     preview: Path | None,
     model: str,
     size: tuple[int, int] | None,
@@ -78,48 +63,73 @@ def warp(
     seed: int | None,
     raft_weights: Path | None,
     device: torch.device,
-    **settings: Any,
+    workers: int | None,
+    **options: Any,
 ) -> None:
     """Turn a video into latent noise that follows its motion.
 
-    VIDEO is a video file or a folder of images.
+    VIDEO is a video file or a folder of images. If it is a folder of videos, each gets an output in
+    the output folder; run it again to resume.
     """
-    for path in filter(None, (output, preview)):
-        check_output(path, video, raft_weights)
-    if output.suffix.lower() != ".safetensors":
+    job = Job(model, format, size, num_frames, whole_clip, device, raft_weights, options)
+    is_file = output.suffix.lower() == ".safetensors"
+    if video.is_dir() and not is_file and find_clips(video, leaving_out=output):
+        if preview:
+            raise click.UsageError("--preview shows one clip, not a folder of them")
+        return warp_dataset(Precomputation(job, video, output, seed), workers)
+    if format == "gwtf" and is_file:
+        raise click.UsageError(f"{output}: --format gwtf writes a folder")
+    if format != "gwtf" and not is_file:
+        if not output.is_dir():
+            check_output(output, video)
         raise click.UsageError(f"{output}: the output's name must end in .safetensors")
-    [clip], _ = open_clips(video, PRESETS[model], size, num_frames, whole_clip)
-    seed, backend = choose_seed(seed), backend_for(device).name
+    if preview:
+        check_output(preview, video, raft_weights)
+        if preview.resolve().parent == output.resolve():
+            raise click.UsageError(f"{preview}: the preview must be outside the output folder")
+    return warp_one(job, video, output, preview, choose_seed(seed))
 
-    with click.progressbar(
-        length=PERCENT, label="Warping", file=sys.stderr, hidden=not sys.stderr.isatty()
-    ) as bar:
-        noise = warp_video(
-            clip,
-            model,
-            seed=seed,
-            raft_weights=raft_weights,
-            device=device,
+
+def progress_bar(length: int) -> Any:
+    hidden = not sys.stderr.isatty() or launch_shard()[0] > 0
+    return click.progressbar(length=length, label="Warping", file=sys.stderr, hidden=hidden)
+
+
+def warp_one(job: Job, video: Path, output: Path, preview: Path | None, seed: int) -> None:
+    backend = backend_for(job.device).name
+    with progress_bar(PERCENT) as bar:
+        clip, noise = job.run(
+            video,
+            output,
+            seed,
             preview=preview,
             progress=lambda done, steps: bar.update(PERCENT * done // max(steps, 1) - bar.pos),
-            **settings,
         )
-    fitted = "{}x{}".format(*clip.size)
-    save_noise(
-        output,
-        noise,
-        model=model,
-        seed=seed,
-        size=fitted,
-        num_frames=clip.count,
-        seconds=clip.seconds,
-        **settings,
-    )
-
-    if clip.trimmed:
-        start = f"{clip.count} images" if clip.seconds is None else f"{clip.seconds:.3g} s"
-        click.echo(f"Used only the first {start}, the model's length. --whole-clip uses it all.")
-    click.echo(f"Fitted to {clip.count} frames of {fitted} for {model}.")
+    say_if_trimmed(clip)
+    click.echo(f"Fitted to {clip.count} frames of {job.settings['size']} for {job.model}.")
     click.echo(f"Wrote {output}: noise {list(noise.shape)}, seed {seed}, {backend} backend.")
     if preview:
         click.echo(f"Wrote {preview}: the clip, its flow and its noise.")
+
+
+def warp_dataset(dataset: Precomputation, workers: int | None) -> None:
+    (rank, ranks), counts = launch_shard(), collections.Counter[str]()
+    if workers is None:
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        workers = cores // int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
+    with progress_bar(len(dataset)) as bar:
+        for result in dataset.run(workers):
+            counts[result.outcome] += 1
+            bar.update(1)
+    job = dataset.job
+    click.echo(
+        (f"Rank {rank} of {ranks}: " if ranks > 1 else "")
+        + f"{counts['warped']} clips warped into {dataset.output}, {counts['kept']} there already. "
+        f"Each has {job.shape[1]} frames of {job.settings['size']}"
+        + ("." if job.whole_clip else ", from the start of a longer clip.")
+    )
+    if failed := counts["failed"]:
+        message = f"{failed} failed; {dataset.failures} lists them"
+        if failed == len(dataset) and ranks == 1:  # one rank's error would stop the others
+            raise click.ClickException(message)
+        click.echo(f"warning: {message}", err=True)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from flowwarp.kernels.checks import check_positive
 from flowwarp.media.files import PathLike, existing_file
-from flowwarp.media.frames import Frame, Frames
+from flowwarp.media.frames import Array, Frame, Frames
 
 # PyAV and OpenCV are imported where they are used, to keep `import flowwarp` light.
 
@@ -67,7 +67,7 @@ def open_path(path: PathLike, size: tuple[int, int], count: int, fps: float | No
         frames = images.read_images([paths[i] for i in spread(used, count)], size)
         return Clip(frames, count, size, trimmed=used < len(paths))
     file, limit = existing_file(path), (count - 1) / fps if fps else math.inf
-    length = video.last_frame_time(file, enough=limit + CLOCK_ERROR)
+    length = float(video.frame_times(file, enough=limit + CLOCK_ERROR)[-1])
     seconds = min(length, limit)
     frames = video.decode(file, size, np.linspace(0, seconds, count).tolist())
     return Clip(frames, count, size, seconds, trimmed=length > limit + CLOCK_ERROR)
@@ -126,9 +126,38 @@ def read_video(
         frames = list(images.read_images(chosen, fitted))
     else:
         file = existing_file(path)
-        times = np.linspace(0, video.last_frame_time(file), count).tolist() if count else None
+        times = np.linspace(0, video.frame_times(file)[-1], count).tolist() if count else None
         frames = list(video.decode(file, fitted, times))
+    return stack(frames)
+
+
+def read_window(
+    path: PathLike, size: tuple[int, int], count: int, fps: float, place: float
+) -> Tensor:
+    """`count` frames at `fps`, as `read_video` gives them, from anywhere in a video file.
+
+    `place`, in [0, 1), chooses evenly among the frames at which a whole window can start.
+    """
+    from flowwarp.media import images, video
+
+    images.keep_to_worker_thread()
+    file, span = existing_file(path), (count - 1) / fps
+    times = video.frame_times(file)
+    starts = times[times + span <= times[-1] + 0.5 / fps]  # the last frame may be the nearest
+    if len(starts) == 0:
+        raise ValueError(
+            f"{file}: it lasts {times[-1]:.3g} s, and {count} frames at {fps:g} fps take "
+            f"{span:.3g} s"
+        )
+    window = starts[int(place * len(starts))] + np.arange(count) / fps
+    return stack(list(video.decode(file, size, window.tolist())))
+
+
+def stack(frames: list[Array]) -> Tensor:
+    """[T, 3, H, W]. It empties the list, so that the clip is held only once."""
+    from flowwarp.media import images
+
     stacked = np.empty((len(frames), 3, *frames[0].shape[:2]), np.uint8)
     for planes in stacked[::-1]:
-        images.split_into(frames.pop(), planes)  # popped, so that the clip is held only once
+        images.split_into(frames.pop(), planes)
     return torch.from_numpy(stacked)

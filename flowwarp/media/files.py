@@ -3,11 +3,18 @@
 import contextlib
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeAlias, TypeGuard
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+PARTIAL_NAMES = ".flowwarp-*.partial"
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif", ".wmv", ".flv", ".ogv"),
+    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".mxf", ".3gp", ".y4m"),
+)
 
 
 def is_path(value: object) -> TypeGuard[PathLike]:
@@ -40,20 +47,45 @@ def check_output(name: PathLike, *inputs: object) -> None:
 
 
 @contextlib.contextmanager
-def atomic_write(name: PathLike) -> Iterator[BinaryIO]:
-    """A file that takes the given name only once it is complete and on disk."""
-    check_output(name)
+def renamed_when_done(name: PathLike) -> Iterator[Path]:
+    """A path to make a file or a folder at, which takes the given name unless that fails."""
     path = Path(name).resolve()
-    partial = path.with_name(f".flowwarp-{secrets.token_hex(8)}.partial")
+    partial = path.with_name(PARTIAL_NAMES.replace("*", secrets.token_hex(8)))
     try:
-        with partial.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
+        yield partial
         partial.replace(path)
     except OSError as error:
         if error.errno is None or error.filename not in (None, str(partial)):
             raise
         raise OSError(error.errno, error.strerror, str(name)) from error
     finally:
+        if partial.is_dir():
+            shutil.rmtree(partial)
         partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def atomic_write(name: PathLike) -> Iterator[BinaryIO]:
+    """A file that takes the given name only once it is complete and on disk."""
+    check_output(name)
+    with renamed_when_done(name) as partial, partial.open("xb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextlib.contextmanager
+def atomic_folder(name: PathLike) -> Iterator[Path]:
+    """A new folder that takes the given name only once it is complete."""
+    path = Path(name)
+    if not path.exists():
+        check_output(path)
+    elif not path.is_dir() or any(path.iterdir()):
+        raise ValueError(f"{path}: already exists; name a new or empty folder")
+    with renamed_when_done(name) as partial:
+        partial.mkdir()
+        yield partial
+
+
+def is_hidden(path: Path) -> bool:
+    return path.name.startswith(".")

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 import torch.utils.data
 from torch import Tensor
 
-from flowwarp.media.files import existing_file
+from flowwarp.media.files import VIDEO_SUFFIXES, atomic_write, existing_file, is_hidden
 from flowwarp.media.frames import Array, Frame, as_tensor
 
 Image = TypeVar("Image", Array, Tensor, Frame)
@@ -79,6 +79,11 @@ def read_image(path: Path) -> Array:
     return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
 
 
+def write_png(path: Path, image: Array) -> None:
+    with atomic_write(path) as file:
+        file.write(cv2.imencode(".png", cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tobytes())
+
+
 def read_images(paths: Iterable[Path], size: tuple[int, int] | None) -> Iterator[Array]:
     """Each fitted to `size`, or else to the first one's."""
     for path in paths:
@@ -91,11 +96,10 @@ def list_images(folder: Path) -> list[Path]:
     """In natural order: 2 before 10."""
     import natsort
 
-    paths = [
-        path
-        for path in folder.iterdir()
-        if path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
-    ]
+    names = [path for path in folder.iterdir() if not is_hidden(path)]
+    paths = [path for path in names if path.suffix.lower() in IMAGE_SUFFIXES]
     if not paths:
         raise ValueError(f"{folder}: the folder holds no images ({', '.join(IMAGE_SUFFIXES)})")
+    if sum(path.suffix.lower() in VIDEO_SUFFIXES for path in names) >= len(paths):
+        raise ValueError(f"{folder}: the folder holds videos, not the frames of one; name a video")
     return natsort.natsorted(paths, key=lambda path: (path.stem.casefold(), path.name))

@@ -18,6 +18,9 @@ from flowwarp.media.frames import Array
 from flowwarp.media.images import fit_image
 
 DEFAULT_RATE = 25  # frames a second, for a stream that has neither timestamps nor a rate
+# These list their keyframes. A seek in the others can land after its goal, or between keyframes.
+INDEXED_FORMATS = ("mov,mp4,m4a,3gp,3g2,mj2", "matroska,webm")
+SEEK_MARGIN = 0.5  # seconds; frames that are stored after a keyframe can be shown before it
 
 
 @contextlib.contextmanager
@@ -43,39 +46,54 @@ def seconds(stamp: int, stream: av.VideoStream) -> float:
     return float(stamp * (stream.time_base or 0))
 
 
-def last_frame_time(path: Path, enough: float = math.inf) -> float:
-    """Seconds from the first frame to the last, or to one past `enough`. Nothing is decoded.
+def frame_times(path: Path, enough: float = math.inf) -> Array:
+    """Each frame's seconds since the first, rising, up to one past `enough`. Nothing is decoded.
 
     Headers are not asked, since their lengths are often missing or wrong.
     """
     with opened(path) as (container, stream):
-        first, last, count = math.inf, -math.inf, 0
+        times, first = list[float](), math.inf
         for packet in container.demux(stream):
             if packet.size == 0 or packet.is_discard:
                 continue
             stamp = packet.dts if packet.pts is None else packet.pts
-            time = count * frame_period(stream) if stamp is None else seconds(stamp, stream)
-            first, last, count = min(first, time), max(last, time), count + 1
-            if last - first > enough:
+            time = len(times) * frame_period(stream) if stamp is None else seconds(stamp, stream)
+            times.append(time)
+            first = min(first, time)
+            if time - first > enough:
                 break
-    if count == 0:
+    if not times:
         raise ValueError(f"{path}: the video has no frames")
-    return last - first
+    return np.sort(np.subtract(times, first))
 
 
 def timed_frames(
-    frames: Iterable[av.VideoFrame], stream: av.VideoStream
+    frames: Iterable[av.VideoFrame], stream: av.VideoStream, start: int | None
 ) -> Iterator[tuple[float, av.VideoFrame]]:
-    """Each frame with its seconds since the first. Missing or falling times are repaired."""
+    """Each frame with its seconds since the stamp `start`, or else since the first frame.
+
+    Missing or falling times are repaired.
+    """
     by_decoding = stream.container.format.name == "avi"  # which stores no presentation times
     period = frame_period(stream)
-    start, time = None, -period
+    time = -period
     for frame in frames:
         stamp = frame.dts if by_decoding else frame.pts
         start = stamp if start is None else start
         stamped = -math.inf if stamp is None else seconds(stamp - (start or 0), stream)
         time = stamped if stamped > time else time + period
         yield time, frame
+
+
+def skipped_to(
+    time: float, first: av.VideoFrame, container: InputContainer, stream: av.VideoStream
+) -> Iterator[av.VideoFrame]:
+    """Frames from a keyframe that is no later than `time` seconds after the `first` frame."""
+    container.seek((first.pts or 0) + int((time - SEEK_MARGIN) / seconds(1, stream)), stream=stream)
+    frames = container.decode(stream)
+    if (landed := next(frames, None)) is None:
+        raise ValueError(f"{container.name}: no frame could be decoded at {time:.3g} s")
+    return itertools.chain([landed], frames)
 
 
 def nearest_frames(
@@ -120,7 +138,10 @@ def decode(
 
         frames: Iterator[av.VideoFrame] = itertools.chain([first], decoded)
         if times is not None:
-            frames = nearest_frames(timed_frames(frames, stream), times)
+            start = None
+            if times[0] > 2 * SEEK_MARGIN and container.format.name in INDEXED_FORMATS:
+                frames, start = skipped_to(times[0], first, container, stream), first.pts
+            frames = nearest_frames(timed_frames(frames, stream, start), times)
         converter, previous = VideoReformatter(), None
         for frame in frames:
             if frame is not previous:
@@ -151,3 +172,10 @@ def video_writer(
 
         yield write
         container.mux(stream.encode(None))
+
+
+def write_video(path: PathLike, frames: torch.Tensor, fps: float) -> None:
+    """Of uint8 [T, 3, H, W] frames."""
+    with video_writer(path, (frames.shape[2], frames.shape[3]), fps) as write:
+        for frame in frames:
+            write(frame.movedim(0, -1).contiguous().numpy())

@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from flowwarp.kernels import Draw, white_noise
+
 
 def check_degradation(gamma: float) -> float:
     if torch.as_tensor(gamma).numel() != 1 or not 0 <= gamma <= 1:
@@ -16,6 +18,14 @@ def mix_into(fresh: Tensor, noise: Tensor, gamma: float) -> Tensor:
     """Overwrites `fresh` with ((1 - γ) noise + γ fresh) / sqrt((1 - γ)² + γ²)."""
     norm = math.hypot(1 - gamma, gamma)
     return fresh.mul_(gamma / norm).add_(noise * ((1 - gamma) / norm))
+
+
+def degrade_in_place(latents: Tensor, gamma: float, seed: int) -> Tensor:
+    """Of [items, T', C, h, w]. Its draws are none that warping makes, even with the same seed."""
+    for index, latent in enumerate(latents.unbind(1) if gamma else ()):
+        fresh = white_noise(latent.shape, seed, index, Draw.DEGRADATION, latents.device)
+        latent.copy_(mix_into(fresh, latent, gamma))
+    return latents
 
 
 def degrade(noise: Tensor, gamma: float, *, generator: torch.Generator | None = None) -> Tensor:

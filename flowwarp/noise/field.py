@@ -1,7 +1,8 @@
 """A noise field between two steps, and where its seed comes from."""
 
+import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -19,6 +20,11 @@ def process_rank() -> int:
     # A spawned DataLoader worker has no process group, but it has its launcher's variables.
     rank = os.environ.get("RANK") or os.environ.get("SLURM_PROCID", "")
     return int(rank) if rank.isdecimal() else 0
+
+
+def named_seed(seed: int, *names: object) -> int:
+    """A seed of its own for each part of a job, the same in every process."""
+    return int.from_bytes(hashlib.sha256(ascii((seed, *names)).encode()).digest(), "big") % SEED_END
 
 
 def choose_seed(seed: int | None) -> int:
@@ -53,3 +59,13 @@ class Field(NamedTuple):
             self.noise, self.density, flow, self.seed, self.steps, backward_flow, self.offset
         )
         return Field(noise, density, offset, self.seed, self.steps + 1)
+
+    def through(self, flow: Tensor, backward_flow: Tensor, gaps: int) -> Iterator["Field"]:
+        """A field for each frame of a step that spans `gaps`, moved by its part of the motion.
+
+        The last is the whole step's. A chain's first step yields its starting field too.
+        """
+        if self.steps == 0:
+            yield self
+        for index in range(1, gaps + 1):
+            yield self.moved(flow * (index / gaps), backward_flow * (index / gaps))

@@ -72,6 +72,7 @@ def warp_video(
     grid: int = GRID,
     reduction: Reduction = "nearest",
     preview: PathLike | None = None,
+    gwtf_folder: PathLike | None = None,
     progress: Progress | None = None,
 ) -> Tensor:
     """Latent noise that moves as `video` does: float32 [T', C, h, w], or a batch for a batch.
@@ -96,6 +97,7 @@ def warp_video(
         grid: noise pixels along each side of a latent cell.
         reduction: how video frames become latent frames: "nearest", "blend" or "blend_norm".
         preview: an .mp4 file to write, showing the (first) clip beside its flow and noise.
+        gwtf_folder: a new folder to write the (first) clip's noise to, as Go-with-the-Flow does.
         progress: called with the steps done and the steps in all.
     """
     from flowwarp.media.images import keep_to_worker_thread
@@ -120,11 +122,17 @@ def warp_video(
     estimate = make_estimator(flow, raft_weights, still_threshold, place)
 
     with contextlib.ExitStack() as outputs:
-        show = None
+        watchers = []
+        if gwtf_folder is not None:
+            from flowwarp.noise.gwtf import writing_folder
+
+            flows_from = make_estimator(flow, raft_weights, still_threshold, place)
+            writing = writing_folder(gwtf_folder, batch[0], plan, seed, flows_from, place)
+            watchers.append(outputs.enter_context(writing))
         if preview is not None:
             from flowwarp.noise.preview import previewing
 
-            show = outputs.enter_context(previewing(preview, batch[0], plan, seed))
+            watchers.append(outputs.enter_context(previewing(preview, batch[0], plan, seed)))
 
         # For each step, every clip's group of frames.
         groups = zip(*(groups_of(clip.frames, plan.stride) for clip in batch), strict=True)
@@ -136,8 +144,8 @@ def warp_video(
                 for step, motion in zip(
                     chunk, found.split(len(batch), plan.noise_size), strict=True
                 ):
-                    if show:
-                        show(step[0], motion)
+                    for watch in watchers:
+                        watch(step[0], motion)
                     yield motion
             next(groups, None)  # lets each reader finish, and close its file
 

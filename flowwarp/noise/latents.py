@@ -8,10 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from flowwarp.kernels import Draw, white_noise
 from flowwarp.kernels.checks import check_frame, check_positive
 from flowwarp.motion.fields import Motion
-from flowwarp.noise.degradation import check_degradation, mix_into
+from flowwarp.noise.degradation import check_degradation, degrade_in_place
 from flowwarp.noise.field import Field
 from flowwarp.noise.presets import LatentSpec
 
@@ -80,11 +79,23 @@ def pool(noise: Tensor, grid: int) -> Tensor:
     return sums.view(*leading, height // grid, width // grid, grid).sum(-1).div_(grid)
 
 
-def frames_along(field: Field, motions: Iterable[Motion]) -> Iterator[Tensor]:
-    yield field.noise
-    for motion in motions:
-        field = field.moved(motion.forward, motion.backward)
-        yield field.noise
+def reduce_in_time(
+    plan: Plan, frames: Iterable[Tensor], items: int, device: torch.device
+) -> Tensor:
+    """[items, T', C, h, w], from the noise before the first step and after each one."""
+    shape = items, plan.latent_frames, plan.spec.channels, *plan.cells
+    latents = torch.zeros(shape, dtype=torch.float32, device=device)
+    counts = [0] * plan.latent_frames
+    for step, noise in enumerate(frames):
+        if (index := plan.latent_of(step * plan.stride)) is not None:
+            latents[:, index] += pool(noise, plan.grid)
+            counts[index] += 1
+    for latent, count in zip(latents.unbind(1), counts, strict=True):
+        if count > 1:
+            latent /= count
+        if plan.reduction == "blend_norm":
+            latent /= latent.std(dim=-2, keepdim=True)
+    return latents
 
 
 def warp_latents(
@@ -96,25 +107,16 @@ def warp_latents(
     progress: Progress | None,
 ) -> Tensor:
     """[items, T', C, h, w], from one Motion per step on the plan's noise grid."""
-    channels = plan.spec.channels
-    latents = torch.zeros(
-        items, plan.latent_frames, channels, *plan.cells, dtype=torch.float32, device=device
-    )
-    counts = [0] * plan.latent_frames
-    frames = frames_along(Field.start((items, channels, *plan.noise_size), seed, device), motions)
-    for step, noise in enumerate(frames):
-        if (index := plan.latent_of(step * plan.stride)) is not None:
-            latents[:, index] += pool(noise, plan.grid)
-            counts[index] += 1
-        if progress:
-            progress(step, plan.steps)
 
-    for index, latent in enumerate(latents.unbind(1)):
-        if counts[index] > 1:
-            latent /= counts[index]
-        if plan.reduction == "blend_norm":
-            latent /= latent.std(dim=-2, keepdim=True)
-        if plan.degradation:
-            fresh = white_noise(latent.shape, seed, index, Draw.DEGRADATION, device)
-            latent.copy_(mix_into(fresh, latent, plan.degradation))
-    return latents
+    def frames() -> Iterator[Tensor]:
+        field = Field.start((items, plan.spec.channels, *plan.noise_size), seed, device)
+        yield field.noise
+        for motion in motions:
+            field = field.moved(motion.forward, motion.backward)
+            yield field.noise
+            if progress:
+                progress(field.steps, plan.steps)
+
+    if progress:
+        progress(0, plan.steps)
+    return degrade_in_place(reduce_in_time(plan, frames(), items, device), plan.degradation, seed)

@@ -1,9 +1,25 @@
 """The latent shapes of video models."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from flowwarp.kernels.checks import check_positive
+from flowwarp.media.clips import check_num_frames, check_size
+
+LEAST_FPS, MOST_FPS = 0.01, 1000
+
+
+class Footage(NamedTuple):
+    size: tuple[int, int]
+    num_frames: int
+    fps: float
+
+
+def check_fps(fps: float) -> float:
+    if not LEAST_FPS <= fps <= MOST_FPS:
+        raise ValueError(f"fps must be from {LEAST_FPS} to {MOST_FPS}, got {fps}")
+    return fps
 
 
 @dataclass(frozen=True)
@@ -28,10 +44,24 @@ class LatentSpec:
     def __post_init__(self) -> None:
         for name in ("channels", "spatial", "temporal", "temporal_patch"):
             check_positive(name, getattr(self, name))
-        if self.fps is not None and not self.fps > 0:
-            raise ValueError(f"fps must be positive, got {self.fps}")
+        if self.fps is not None:
+            check_fps(self.fps)
         if self.layout not in ("BCTHW", "BTCHW", "BNC"):
             raise ValueError(f"layout must be BCTHW, BTCHW or BNC, got {self.layout!r}")
+
+    def footage(
+        self,
+        size: Sequence[int] | None = None,
+        num_frames: int | None = None,
+        fps: float | None = None,
+    ) -> Footage:
+        """The model's own size, length and frame rate, with any of these in their place."""
+        size = self.size if size is None else size
+        num_frames = self.num_frames if num_frames is None else num_frames
+        fps = self.fps if fps is None else fps
+        if size is None or num_frames is None or fps is None:
+            raise ValueError("this LatentSpec lacks a size, a length or a frame rate of its own")
+        return Footage(check_size(size), check_num_frames(num_frames), check_fps(fps))
 
     def latent_frames(self, num_frames: int, given: str = "frames") -> int:
         """`given` words the error: "frames", or "flows" for the one fewer that lie between them."""

@@ -22,7 +22,6 @@ def previewing(
     """A function to call with each step's frames and its motion, of which it shows item 0.
 
     Draws are counted by channel, so a field of three channels repeats the real one's first three.
-    Frames within a step show that field moved by their part of the step's motion.
     """
     field = Field.start((1, min(3, plan.spec.channels), *plan.noise_size), seed, "cpu")
     size = panel_size(clip.size)
@@ -32,12 +31,13 @@ def previewing(
 
         def add_step(frames: Sequence[Frame], motion: Motion) -> None:
             nonlocal field
-            pictures, start, gaps = on_host(frames), field, len(frames) - 1
+            gaps = len(frames) - 1
             forward, backward = motion.forward[:1].cpu(), motion.backward[:1].cpu()
             flow = flow_panel(forward[0].numpy() / gaps)
-            for index in range(1 if start.steps else 0, gaps + 1):
-                field = start.moved(forward * (index / gaps), backward * (index / gaps))
+            pictures = on_host(frames[1:] if field.steps else frames)
+            fields = field.through(forward, backward, gaps)
+            for picture, field in zip(pictures, fields, strict=True):
                 noise = noise_panel(field.noise[0].numpy(), plan.grid)
-                write(side_by_side({"clip": pictures[index], "flow": flow, "noise": noise}, size))
+                write(side_by_side({"clip": picture, "flow": flow, "noise": noise}, size))
 
         yield add_step

@@ -1,0 +1,40 @@
+"""AnimateDiff: a Stable Diffusion 1.5 model with a motion adapter."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor
+
+from flowwarp.diffusion.unet_family import UNetFamily
+
+
+class AnimateDiff(UNetFamily):
+    prefixes, text_to_video, preset = ("AnimateDiff",), "AnimateDiffPipeline", "animatediff"
+
+    @staticmethod
+    def scheduler_for(image_scheduler: Mapping[str, Any]) -> Any:
+        """Motion adapters are trained on other betas than the image model that they join."""
+        from diffusers import DDIMScheduler
+
+        return DDIMScheduler.from_config(
+            dict(image_scheduler),
+            beta_schedule="linear",
+            clip_sample=False,
+            timestep_spacing="linspace",
+            steps_offset=1,
+        )
+
+    def check_shape(self, size: tuple[int, int], num_frames: int) -> None:
+        super().check_shape(size, num_frames)
+        for name, flag in (("FreeInit", "free_init"), ("FreeNoise", "free_noise")):
+            if getattr(self.pipe, f"{flag}_enabled", False):
+                raise ValueError(f"{name} alters the starting noise; call pipe.disable_{flag}()")
+        if num_frames > (most := self.config.motion_max_seq_length):
+            raise ValueError(f"this model makes at most {most} frames, got {num_frames}")
+
+    def inputs(
+        self, noisy: Tensor, timesteps: Tensor, captions: list[str], images: Tensor
+    ) -> dict[str, Any]:
+        inputs = super().inputs(noisy, timesteps, captions, images)
+        per_frame = inputs["encoder_hidden_states"].repeat_interleave(noisy.shape[1], 0)
+        return inputs | {"encoder_hidden_states": per_frame}

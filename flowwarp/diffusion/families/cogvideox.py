@@ -1,0 +1,100 @@
+"""CogVideoX 2B, 5B and 1.5, from text or from an image."""
+
+import dataclasses
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from flowwarp.diffusion.family import Family
+from flowwarp.diffusion.noising import Diffusion, Noising
+from flowwarp.noise.presets import PRESETS, LatentSpec
+
+MOTION_OFFSET = 2.0  # the pipeline's constant `ofs`
+
+
+class CogVideoX(Family):
+    prefixes = ("CogVideoX",)
+    text_to_video, image_to_video = "CogVideoXPipeline", "CogVideoXImageToVideoPipeline"
+    casts_latents = False
+
+    def read_spec(self) -> LatentSpec:
+        spec = dataclasses.replace(
+            PRESETS["cogvideox-1.5"],
+            channels=self.pipe.vae.config.latent_channels,
+            spatial=self.pipe.vae_scale_factor_spatial,
+            temporal=self.pipe.vae_scale_factor_temporal,
+            temporal_patch=self.config.patch_size_t or 1,
+        )
+        if self.config.patch_size_t:  # 1.5, whose config has its largest size, not its usual one
+            return spec
+        return dataclasses.replace(
+            spec,
+            size=self.configured_size,
+            num_frames=self.config.sample_frames,
+            fps=PRESETS["cogvideox"].fps,
+        )
+
+    @property
+    def configured_size(self) -> tuple[int, int]:
+        cell = self.pipe.vae_scale_factor_spatial
+        return self.config.sample_height * cell, self.config.sample_width * cell
+
+    @property
+    def patch(self) -> int:
+        return int(self.config.patch_size)
+
+    def check_shape(self, size: tuple[int, int], num_frames: int) -> None:
+        super().check_shape(size, num_frames)
+        own = self.configured_size
+        if self.config.use_learned_positional_embeddings and size != own:
+            raise ValueError("this model makes only {}x{}, got {}x{}".format(*own, *size))
+        if self.config.patch_size_t and (size[0] > own[0] or size[1] > own[1]):
+            raise ValueError("this model makes at most {}x{}, got {}x{}".format(*own, *size))
+
+    def plain_scheduler(self) -> Any:
+        from diffusers import CogVideoXDDIMScheduler
+
+        return CogVideoXDDIMScheduler.from_config(self.pipe.scheduler.config)
+
+    def noising(self, latents: Tensor) -> Noising:
+        return Diffusion(self.pipe.scheduler)
+
+    def inputs(
+        self, noisy: Tensor, timesteps: Tensor, captions: list[str], images: Tensor
+    ) -> dict[str, Any]:
+        states = self.for_denoiser(noisy)
+        text, _ = self.pipe.encode_prompt(captions, None, False, **self.text_options())
+        inputs = {
+            "encoder_hidden_states": text.to(states),
+            "timestep": timesteps,
+            "image_rotary_emb": self.rotary_embedding(states),
+        }
+        if self.takes_image:
+            vae, condition = self.pipe.vae.config, torch.zeros_like(states)
+            scale = vae.scaling_factor ** (-1 if vae.invert_scale_latents else 1)
+            condition[:, :1] = self.run_vae(images[:, None]) * scale
+            states = torch.cat([states, condition], 2)
+            if self.config.ofs_embed_dim is not None:
+                inputs["ofs"] = states.new_full((1,), MOTION_OFFSET)
+        return inputs | {"hidden_states": states}
+
+    def rotary_embedding(self, states: Tensor) -> Any:
+        from diffusers.models.embeddings import get_3d_rotary_pos_embed
+        from diffusers.pipelines.cogvideo.pipeline_cogvideox import get_resize_crop_region_for_grid
+
+        if not self.config.use_rotary_positional_embeddings:
+            return None
+        grid = states.shape[3] // self.patch, states.shape[4] // self.patch
+        own = self.config.sample_height // self.patch, self.config.sample_width // self.patch
+        if self.config.patch_size_t:
+            placing = {"crops_coords": None, "grid_type": "slice", "max_size": own}
+        else:
+            placing = {"crops_coords": get_resize_crop_region_for_grid(grid, own[1], own[0])}
+        return get_3d_rotary_pos_embed(
+            self.config.attention_head_dim,
+            grid_size=grid,
+            temporal_size=states.shape[1] // self.spec.temporal_patch,
+            device=states.device,
+            **placing,
+        )

@@ -1,0 +1,85 @@
+"""LTX-Video, whose weights work from text and from an image."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from flowwarp.diffusion.family import Family
+from flowwarp.diffusion.noising import FlowMatching, Noising
+from flowwarp.noise.presets import PRESETS, LatentSpec
+
+
+class LTXVideo(Family):
+    text_to_video, image_to_video = "LTXPipeline", "LTXImageToVideoPipeline"
+    prefixes = (text_to_video, image_to_video)
+
+    @classmethod
+    def serves_both(cls, index: Mapping[str, Any]) -> bool:
+        return True
+
+    def read_spec(self) -> LatentSpec:
+        return dataclasses.replace(
+            PRESETS["ltx"],
+            channels=self.pipe.vae.config.latent_channels,
+            spatial=self.pipe.vae_spatial_compression_ratio,
+            temporal=self.pipe.vae_temporal_compression_ratio,
+        )
+
+    @property
+    def holds_first_latent(self) -> bool:
+        return self.takes_image
+
+    def starting_latents(self, noise: Tensor, images: Tensor | None) -> Tensor:
+        """Given latents, the pipeline ignores its image, and takes their frame 0 for it."""
+        if self.takes_image:
+            if images is None:
+                raise ValueError(
+                    f"{self.image_to_video} needs its image inside latents=; call "
+                    "flowwarp.diffusion.generate with image="
+                )
+            noise = self.with_first_latent(noise.float(), images)
+        return super().starting_latents(noise, images)
+
+    def rate_arguments(self) -> dict[str, Any]:
+        return {"frame_rate": self.fps}
+
+    def normalise(self, encoded: Tensor) -> Tensor:
+        vae = self.pipe.vae
+        mean, deviation = (
+            x.to(encoded).view(-1, 1, 1) for x in (vae.latents_mean, vae.latents_std)
+        )
+        return super().normalise((encoded - mean) / deviation)
+
+    def noising(self, latents: Tensor) -> Noising:
+        from diffusers.pipelines.ltx.pipeline_ltx import calculate_shift
+
+        config = self.pipe.scheduler.config
+        if not config.get("use_dynamic_shifting"):
+            return FlowMatching(self.shift)
+        names = "base_image_seq_len", "max_image_seq_len", "base_shift", "max_shift"
+        tokens = latents[0, :, 0].numel()
+        return FlowMatching(math.exp(calculate_shift(tokens, *(config[name] for name in names))))
+
+    def inputs(
+        self, noisy: Tensor, timesteps: Tensor, captions: list[str], images: Tensor
+    ) -> dict[str, Any]:
+        states, spec = self.for_denoiser(noisy), self.spec
+        text, known, *_ = self.pipe.encode_prompt(captions, None, False, **self.text_options())
+        if self.holds_first_latent:
+            tokens = torch.ones_like(noisy[:, :, 0])
+            tokens[:, 0] = 0
+            timesteps = tokens.flatten(1) * timesteps[:, None]
+        return {
+            "hidden_states": states,
+            "timestep": timesteps,
+            "encoder_hidden_states": text.to(states),
+            "encoder_attention_mask": known,
+            "num_frames": noisy.shape[1],
+            "height": noisy.shape[3],
+            "width": noisy.shape[4],
+            "rope_interpolation_scale": (spec.temporal / self.fps, spec.spatial, spec.spatial),
+        }

@@ -1,0 +1,211 @@
+"""What flowwarp must know of a family of video models. `families/` has a file for each.
+
+Outside an adapter, latents and noise are float32 [B, T', C, h, w], and frames are uint8
+[B, T, 3, H, W].
+"""
+
+import dataclasses
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from flowwarp.diffusion.noising import FlowMatching, Noising
+from flowwarp.noise.presets import Footage, LatentSpec
+
+
+def batch_of(noise: Tensor, spec: LatentSpec) -> Tensor:
+    if not isinstance(noise, Tensor) or not noise.is_floating_point():
+        got = noise.dtype if isinstance(noise, Tensor) else type(noise).__name__
+        raise TypeError(f"noise must be a floating-point tensor, got {got}")
+    if noise.dim() not in (4, 5) or noise.shape[-3] != spec.channels or noise.numel() == 0:
+        raise ValueError(
+            f"this model takes noise of shape [T, {spec.channels}, h, w], got {list(noise.shape)}"
+        )
+    return noise if noise.dim() == 5 else noise[None]
+
+
+def lay_out(batch: Tensor, spec: LatentSpec) -> Tensor:
+    # The pipeline drops the padding before it decodes. Copies of frame 0 add no motion.
+    batch = torch.cat([batch[:, :1]] * (-batch.shape[1] % spec.temporal_patch) + [batch], 1)
+    if spec.layout == "BNC":
+        return batch.movedim(2, -1).flatten(1, 3).contiguous()
+    return batch.transpose(1, 2).contiguous() if spec.layout == "BCTHW" else batch
+
+
+def as_pillow(images: Tensor) -> list[Any]:
+    """Of uint8 [B, 3, H, W]."""
+    from PIL import Image
+
+    return [Image.fromarray(image) for image in images.movedim(1, -1).cpu().numpy()]
+
+
+class Family(ABC):
+    """An adapter around one pipeline, which may have configs and no weights."""
+
+    # Names of pipeline classes. Others that start with one of `prefixes` have the same latents.
+    prefixes: ClassVar[tuple[str, ...]]
+    text_to_video: ClassVar[str]
+    image_to_video: ClassVar[str | None] = None
+
+    denoisers: ClassVar[tuple[str, ...]] = ("transformer",)  # the components that take a LoRA
+    float32_parts: ClassVar[tuple[str, ...]] = ()  # the components that must keep that dtype
+    casts_latents: ClassVar[bool] = True  # if not, `latents=` must have the denoiser's dtype
+
+    def __init__(self, pipe: Any, denoiser: str | None = None) -> None:
+        """`denoiser` names the component to work on, for a model that has several."""
+        present = [name for name in self.denoisers if getattr(pipe, name, None) is not None]
+        if denoiser not in (None, *present):
+            raise ValueError(f"this model has no {denoiser}, only {' and '.join(present)}")
+        self.pipe, self.denoiser_name = pipe, denoiser or present[0]
+        self.denoiser = getattr(pipe, self.denoiser_name)
+        self.config = self.denoiser.config
+        self.parameters = inspect.signature(pipe.__call__).parameters
+        self.takes_image = "image" in self.parameters
+        self.spec = self.read_spec()
+        self.fps = self.spec.footage().fps  # of the clips at hand, for a model that is told it
+
+    @classmethod
+    def serves_both(cls, index: Mapping[str, Any]) -> bool:
+        """Whether the weights that have this model_index.json work with and without an image."""
+        return False
+
+    # Shapes.
+
+    @abstractmethod
+    def read_spec(self) -> LatentSpec: ...
+
+    @property
+    def patch(self) -> int:
+        """Latent cells along a side of one token."""
+        return 1
+
+    def check_shape(self, size: tuple[int, int], num_frames: int) -> None:
+        self.spec.latent_frames(num_frames)
+        dataclasses.replace(self.spec, spatial=self.spec.spatial * self.patch).latent_size(size)
+
+    def footage(
+        self, size: Sequence[int] | None, num_frames: int | None, fps: float | None
+    ) -> Footage:
+        """What is asked for, or else the model's own, if the model can make it."""
+        footage = self.spec.footage(size, num_frames, fps)
+        self.check_shape(footage.size, footage.num_frames)
+        return footage
+
+    def video_shape(self, noise: Tensor) -> tuple[tuple[int, int], int]:
+        """The size and length of the video that comes of this noise, if the model can make it."""
+        _, frames, _, height, width = batch_of(noise, self.spec).shape
+        size = height * self.spec.spatial, width * self.spec.spatial
+        num_frames = (frames - 1) * self.spec.temporal + 1
+        self.check_shape(size, num_frames)
+        return size, num_frames
+
+    # Sampling.
+
+    def starting_latents(self, noise: Tensor, images: Tensor | None) -> Tensor:
+        """What the pipeline's `latents=` takes."""
+        dtype = torch.float32 if self.casts_latents else self.denoiser.dtype
+        return lay_out(noise, self.spec).to(dtype)
+
+    def rate_arguments(self) -> dict[str, Any]:
+        """What tells the pipeline the frame rate, if it asks."""
+        return {}
+
+    def plain_scheduler(self) -> Any:
+        """One like the pipeline's that adds no noise of its own."""
+        from diffusers import FlowMatchEulerDiscreteScheduler
+
+        config = self.pipe.scheduler.config
+        return FlowMatchEulerDiscreteScheduler.from_config(
+            config, shift=self.shift, stochastic_sampling=False
+        )
+
+    @property
+    def shift(self) -> float:
+        config = self.pipe.scheduler.config
+        return float(config.get("flow_shift") or config.get("shift") or 1)
+
+    # LoRAs.
+
+    def load_lora_weights(self, path: Path, adapter_name: str) -> None:
+        self.pipe.load_lora_weights(
+            str(path.parent), adapter_name, weight_name=path.name, **self.lora_options()
+        )
+
+    def lora_options(self) -> dict[str, Any]:
+        return {"use_safetensors": True}
+
+    # Training.
+
+    @property
+    def device(self) -> torch.device:
+        """Where the VAE computes, even while it is offloaded."""
+        from diffusers.utils.torch_utils import get_module_execution_device
+
+        return torch.device(get_module_execution_device(self.pipe.vae))
+
+    def pixels(self, frames: Tensor) -> Tensor:
+        """In [-1, 1], as the VAE takes them."""
+        return (frames.to(self.device) / 127.5 - 1).to(self.pipe.vae.dtype)
+
+    def run_vae(self, frames: Tensor) -> Tensor:
+        latents = self.pipe.vae.encode(self.pixels(frames).transpose(1, 2)).latent_dist.mode()
+        return torch.as_tensor(latents).transpose(1, 2)
+
+    def normalise(self, encoded: Tensor) -> Tensor:
+        return encoded * float(self.pipe.vae.config.scaling_factor)
+
+    @torch.no_grad()
+    def encode(self, frames: Tensor) -> Tensor:
+        """Clean latents, on the scale that the denoiser works in."""
+        return self.normalise(self.run_vae(frames).float())
+
+    def noising(self, latents: Tensor) -> Noising:
+        return FlowMatching(self.shift)
+
+    @property
+    def holds_first_latent(self) -> bool:
+        """Whether the image takes the place of latent frame 0, which is then never denoised."""
+        return False
+
+    def with_first_latent(self, latents: Tensor, images: Tensor) -> Tensor:
+        first = self.encode(images[:, None]).to(latents).expand(len(latents), -1, -1, -1, -1)
+        return torch.cat([first, latents[:, 1:]], 1)
+
+    def text_options(self) -> dict[str, Any]:
+        """For `encode_prompt`, whose own default length is not always the pipeline's."""
+        length = self.parameters["max_sequence_length"].default
+        return {"max_sequence_length": length, "device": self.device}
+
+    @abstractmethod
+    def inputs(
+        self, noisy: Tensor, timesteps: Tensor, captions: list[str], images: Tensor
+    ) -> dict[str, Any]:
+        """The denoiser's arguments, as the pipeline makes them. `images` are the first frames."""
+
+    def loss(
+        self, model: Any, frames: Tensor, noise: Tensor, captions: list[str], quantiles: Tensor
+    ) -> Tensor:
+        """`model` is the denoiser, wrapped or not. `quantiles` choose each item's timestep."""
+        with torch.no_grad():
+            clean = self.encode(frames)
+            noising = self.noising(clean)
+            timesteps = noising.timesteps(quantiles).to(clean.device)
+            noisy, target = noising.apply(clean, noise.to(clean), timesteps)
+            counts = torch.ones_like(target)
+            if self.holds_first_latent:
+                noisy = self.with_first_latent(noisy, frames[:, 0])
+                counts[:, 0] = 0
+            inputs = self.inputs(noisy, timesteps, captions, frames[:, 0])
+        predicted = model(**inputs, return_dict=False)[0].float()
+        errors = F.mse_loss(predicted, lay_out(target, self.spec), reduction="none")
+        counts = lay_out(counts, self.spec)
+        return (errors * counts).sum() / counts.sum()
+
+    def for_denoiser(self, latents: Tensor) -> Tensor:
+        return lay_out(latents, self.spec).to(self.denoiser.dtype)

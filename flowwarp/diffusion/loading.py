@@ -1,0 +1,120 @@
+"""A pipeline from a folder or the Hugging Face Hub: whole, or as an outline with no weights."""
+
+import importlib.util
+import inspect
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from flowwarp.diffusion.families import all_families, family_named
+from flowwarp.diffusion.families.animatediff import AnimateDiff
+from flowwarp.diffusion.family import Family
+from flowwarp.media.files import PathLike
+
+LIBRARIES = ("diffusers", "transformers", "peft", "accelerate")
+OFFLOADS = ("none", "model", "sequential")
+
+
+def require_libraries() -> None:
+    if missing := [name for name in LIBRARIES if not importlib.util.find_spec(name)]:
+        raise ImportError(f"this needs {', '.join(missing)}: pip install 'flowwarp[diffusion]'")
+
+
+class Source:
+    """Where a model is, and the pipeline that it calls for. Only its index has been read."""
+
+    def __init__(self, model: PathLike, image: bool, motion_adapter: PathLike | None) -> None:
+        """`image` asks for image-to-video from weights that can work either way."""
+        require_libraries()
+        import diffusers
+
+        self.model = os.fspath(model)
+        self.motion_adapter = motion_adapter and os.fspath(motion_adapter)
+        if Path(model).exists() and not Path(model, "model_index.json").is_file():
+            raise ValueError(f"{model}: not a diffusers pipeline's folder, with model_index.json")
+        self.index = diffusers.DiffusionPipeline.load_config(self.model)
+        name = AnimateDiff.text_to_video if motion_adapter else str(self.index.get("_class_name"))
+        kind = family_named(name)
+        if kind is None or name not in (kind.text_to_video, kind.image_to_video):
+            known = (n for f in all_families() for n in (f.text_to_video, f.image_to_video) if n)
+            raise ValueError(
+                f"{model}: it is a {name}, and flowwarp loads {', '.join(known)}, or a Stable "
+                "Diffusion model with a motion adapter"
+            )
+        if motion_adapter and "unet" not in self.index:
+            raise ValueError(f"{model}: a motion adapter needs a Stable Diffusion model")
+        if kind.image_to_video and kind.serves_both(self.index):
+            name = kind.image_to_video if image else kind.text_to_video
+        if image and name != kind.image_to_video:
+            raise ValueError(f"{model}: it is a text-to-video model, and takes no image")
+        self.family: type[Family] = kind
+        self.pipeline = getattr(diffusers, name)
+
+    def part_outline(self, name: str) -> Any:
+        """A component of diffusers' own, with no weights; None for any other; or a setting."""
+        import diffusers
+
+        entry = self.index.get(name)
+        if not isinstance(entry, list | tuple):
+            return entry
+        if entry[0] != "diffusers":
+            return None
+        kind = getattr(diffusers, entry[1])
+        config = kind.load_config(self.model, subfolder=name)
+        with torch.device("meta" if issubclass(kind, torch.nn.Module) else "cpu"):
+            return kind.from_config(config)
+
+    def outline(self) -> Any:
+        """A pipeline that can tell its shapes and try a LoRA. It reads nothing but configs."""
+        from diffusers import MotionAdapter
+
+        wanted = inspect.signature(self.pipeline).parameters.items()
+        names = [name for name, p in wanted if name in self.index or p.default is p.empty]
+        parts = {name: self.part_outline(name) for name in names}
+        with torch.device("meta"):
+            if self.motion_adapter:
+                config = MotionAdapter.load_config(self.motion_adapter)
+                parts["motion_adapter"] = MotionAdapter.from_config(config)
+            return self.pipeline(**parts)
+
+    def load(self, dtype: torch.dtype, leaving_out: tuple[str, ...] = ()) -> Any:
+        from diffusers import MotionAdapter
+
+        parts: dict[str, Any] = dict.fromkeys(leaving_out)
+        if self.motion_adapter:
+            parts["scheduler"] = AnimateDiff.scheduler_for(self.part_outline("scheduler").config)
+            parts["motion_adapter"] = MotionAdapter.from_pretrained(
+                self.motion_adapter, dtype=dtype, use_safetensors=True
+            )
+        dtypes = {"default": dtype} | dict.fromkeys(self.family.float32_parts, torch.float32)
+        return self.pipeline.from_pretrained(
+            self.model, dtype=dtypes, use_safetensors=True, **parts
+        )
+
+
+def place(pipe: Any, device: torch.device, offload: str, vae_tiling: bool) -> None:
+    if offload == "none" or device.type == "cpu":
+        pipe.to(device)
+    else:
+        getattr(pipe, f"enable_{offload}_cpu_offload")(device=device)
+    if vae_tiling:
+        pipe.vae.enable_tiling()
+
+
+def load_pipeline(
+    model: PathLike,
+    *,
+    image: bool = False,
+    dtype: torch.dtype = torch.float32,
+    motion_adapter: PathLike | None = None,
+) -> Any:
+    """Load a stock diffusers pipeline, from safetensors only.
+
+    Args:
+        model: a pipeline's folder, or its name on the Hugging Face Hub.
+        image: choose image-to-video, for weights that work either way: LTX-Video, Wan 2.2 TI2V.
+        motion_adapter: makes AnimateDiff of a Stable Diffusion `model`.
+    """
+    return Source(model, image, motion_adapter).load(dtype)

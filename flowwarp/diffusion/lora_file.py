@@ -1,0 +1,52 @@
+"""LoRA files, in diffusers' format, with flowwarp's own notes beside theirs in the header."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from flowwarp.media.tensor_files import opened, write_tensors
+from flowwarp.version import __version__
+
+SETTINGS_KEY = "lora_adapter_metadata"  # without it, alpha would load as the rank
+NOTES_KEY = "flowwarp"
+
+
+def write_lora(
+    path: Path,
+    component: str,
+    weights: Mapping[str, Tensor],
+    settings: Mapping[str, Any],
+    notes: Mapping[str, Any],
+) -> None:
+    """`weights` and `settings` are peft's. diffusers loads only names that have the component's."""
+    header = {
+        "format": "pt",
+        SETTINGS_KEY: json.dumps({f"{component}.{name}": v for name, v in settings.items()}),
+        NOTES_KEY: json.dumps({"flowwarp_version": __version__, **notes}),
+    }
+    write_tensors(path, {f"{component}.{name}": w for name, w in weights.items()}, header)
+
+
+def read_notes(path: Path) -> dict[str, Any]:
+    with opened(path, "LoRA") as file:
+        if not any("lora" in name.lower() for name in file.keys()):  # noqa: SIM118
+            raise ValueError(f"{path}: the file holds no LoRA weights")
+        return dict(json.loads((file.metadata() or {}).get(NOTES_KEY, "{}")))
+
+
+def read_lora(path: Path, component: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """A component's weights, and settings for peft. Alpha is the rank unless the file says."""
+
+    def own(named: Mapping[str, Any]) -> dict[str, Any]:
+        prefix = f"{component}."
+        return {k.removeprefix(prefix): v for k, v in named.items() if k.startswith(prefix)}
+
+    with opened(path, "LoRA") as file:
+        weights = own({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
+        stored = own(json.loads((file.metadata() or {}).get(SETTINGS_KEY, "{}")))
+    ranks = {k.split(".lora_A")[0]: len(weight) for k, weight in weights.items() if ".lora_A" in k}
+    implied = {"target_modules": list(ranks), "rank_pattern": ranks, "alpha_pattern": ranks}
+    return (weights if ranks else {}), stored or implied

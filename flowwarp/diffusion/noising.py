@@ -1,0 +1,54 @@
+"""The two ways that models are noised in training, and what they must then predict."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+FLOW_STEPS = 1000  # a flow model's timestep is this times its share of noise
+
+
+class Noising(Protocol):
+    def timesteps(self, quantiles: Tensor) -> Tensor:
+        """Training's timesteps, from uniform draws in [0, 1). Noise rises with the draw."""
+
+    def apply(self, clean: Tensor, noise: Tensor, timesteps: Tensor) -> tuple[Tensor, Tensor]:
+        """The noisy latents and the target, for a timestep per item."""
+
+
+def per_item(values: Tensor, like: Tensor) -> Tensor:
+    return values.to(like).view(-1, *[1] * (like.dim() - 1))
+
+
+@dataclass(frozen=True)
+class FlowMatching:
+    """Noise shares are logit-normal, then shifted as the sampler's are, and kept to `between`."""
+
+    shift: float
+    between: tuple[float, float] = (0, 1)
+
+    def timesteps(self, quantiles: Tensor) -> Tensor:
+        offset = torch.tensor(self.shift, dtype=torch.float64).log()  # a shift adds this to a logit
+        least, most = torch.special.ndtr(offset.new_tensor(self.between).logit() - offset)
+        logits = torch.special.ndtri(least + (most - least) * quantiles.double()) + offset
+        return torch.sigmoid(logits).mul(FLOW_STEPS).float()
+
+    def apply(self, clean: Tensor, noise: Tensor, timesteps: Tensor) -> tuple[Tensor, Tensor]:
+        return clean.lerp(noise, per_item(timesteps, clean) / FLOW_STEPS), noise - clean
+
+
+@dataclass(frozen=True)
+class Diffusion:
+    """Whole timesteps, drawn evenly, on the schedule and with the target of a scheduler."""
+
+    scheduler: Any
+
+    def timesteps(self, quantiles: Tensor) -> Tensor:
+        return (quantiles.double() * len(self.scheduler.alphas_cumprod)).long()
+
+    def apply(self, clean: Tensor, noise: Tensor, timesteps: Tensor) -> tuple[Tensor, Tensor]:
+        kept = self.scheduler.alphas_cumprod.cpu()[timesteps.cpu()]
+        signal, rest = per_item(kept.sqrt(), clean), per_item((1 - kept).sqrt(), clean)
+        targets = {"epsilon": noise, "sample": clean, "v_prediction": signal * noise - rest * clean}
+        return signal * clean + rest * noise, targets[self.scheduler.config.prediction_type]

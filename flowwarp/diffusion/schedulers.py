@@ -1,0 +1,61 @@
+"""Keeping a sampler from washing out the starting noise with noise of its own."""
+
+import contextlib
+import inspect
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from flowwarp.diffusion.family import Family
+
+TRIAL_STEPS = 4
+
+
+def trial(scheduler: Any) -> Tensor:
+    """Where a new scheduler like this one takes a fixed start, if the model predicts zero."""
+    scheduler = type(scheduler).from_config(scheduler.config)
+    shifting = {"mu": 1.0} if scheduler.config.get("use_dynamic_shifting") else {}
+    scheduler.set_timesteps(TRIAL_STEPS, **shifting)
+    accepted = inspect.signature(scheduler.step).parameters
+    unused = {
+        name: None for name in ("old_pred_original_sample", "timestep_back") if name in accepted
+    }
+    sample = torch.full((1, 1, 2, 2), 0.5, device="cpu")
+    for timestep in scheduler.timesteps:
+        if hasattr(scheduler, "scale_model_input"):
+            scheduler.scale_model_input(sample, timestep)  # some schedulers insist
+        sample = scheduler.step(
+            torch.zeros_like(sample), timestep=timestep, sample=sample, return_dict=False, **unused
+        )[0]
+    return sample
+
+
+def adds_noise(scheduler: Any) -> bool:
+    """Goes by what it does, since for many classes that depends on the config."""
+    with torch.random.fork_rng(devices=[]):
+        return not torch.allclose(trial(scheduler), trial(scheduler), 0, 0, equal_nan=True)
+
+
+@contextlib.contextmanager
+def noise_kept(family: Family, arguments: dict[str, Any]) -> Iterator[None]:
+    """Changes the pipeline's scheduler for the while, and `arguments`, if they would add noise."""
+    pipe, original = family.pipe, family.pipe.scheduler
+    advice = "keep_scheduler=True or --keep-scheduler keeps it"
+    if arguments.get("eta"):
+        warnings.warn(f"eta would wash out the warped noise, so it is 0; {advice}", stacklevel=4)
+        arguments["eta"] = 0.0
+    if adds_noise(original):
+        plain = family.plain_scheduler()
+        warnings.warn(
+            f"this {type(original).__name__} would wash out the warped noise with its own, so a "
+            f"plain {type(plain).__name__} samples instead; {advice}",
+            stacklevel=4,
+        )
+        pipe.scheduler = plain
+    try:
+        yield
+    finally:
+        pipe.scheduler = original

@@ -1,0 +1,46 @@
+"""What the families that are built on Stable Diffusion's UNet and image VAE share."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from flowwarp.diffusion.family import Family
+from flowwarp.diffusion.noising import Diffusion, Noising
+from flowwarp.noise.presets import PRESETS, LatentSpec
+
+
+class UNetFamily(Family):
+    preset: ClassVar[str]
+    denoisers = ("unet",)
+    casts_latents = False
+
+    def read_spec(self) -> LatentSpec:
+        usual, cell = PRESETS[self.preset], self.pipe.vae_scale_factor
+        side = self.config.sample_size
+        return dataclasses.replace(
+            usual,
+            channels=self.pipe.vae.config.latent_channels,
+            spatial=cell,
+            size=(side * cell, side * cell) if isinstance(side, int) else usual.size,
+        )
+
+    def plain_scheduler(self) -> Any:
+        from diffusers import DDIMScheduler
+
+        return DDIMScheduler.from_config(self.pipe.scheduler.config, clip_sample=False)
+
+    def run_vae(self, frames: Tensor) -> Tensor:
+        clips = (self.pipe.vae.encode(self.pixels(clip)).latent_dist.mode() for clip in frames)
+        return torch.stack(list(clips))
+
+    def noising(self, latents: Tensor) -> Noising:
+        return Diffusion(self.pipe.scheduler)
+
+    def inputs(
+        self, noisy: Tensor, timesteps: Tensor, captions: list[str], images: Tensor
+    ) -> dict[str, Any]:
+        states = self.for_denoiser(noisy)
+        text, _ = self.pipe.encode_prompt(captions, self.device, 1, False)
+        return {"sample": states, "timestep": timesteps, "encoder_hidden_states": text.to(states)}

@@ -1,0 +1,36 @@
+"""Safetensors files, with errors that name them, and written whole or not at all."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from torch import Tensor
+
+from flowwarp.media.files import PathLike, atomic_write, existing_file
+
+
+@contextlib.contextmanager
+def opened(name: PathLike, kind: str, version: int | None = None) -> Iterator[Any]:
+    """`kind` words the errors. A file that states another format `version` is refused."""
+    import safetensors
+
+    path = existing_file(name)
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            stated = (file.metadata() or {}).get("format_version", "1")
+            if version is not None and stated != str(version):
+                raise ValueError(
+                    f"{path}: its format version is {stated}, and this flowwarp reads "
+                    f"{version}; upgrade flowwarp"
+                )
+            yield file
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"{path}: not a whole safetensors {kind} file ({error})") from error
+
+
+def write_tensors(name: PathLike, tensors: Mapping[str, Tensor], header: dict[str, str]) -> None:
+    import safetensors.torch
+
+    packed = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
+    with atomic_write(name) as file:
+        file.write(safetensors.torch.save(packed, header))

@@ -1,0 +1,76 @@
+"""Go-with-the-Flow's output folder, which has a frame of latent noise for every video frame."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flowwarp.media.clips import Clip
+from flowwarp.media.files import PathLike, atomic_folder, atomic_write, existing_file
+from flowwarp.media.frames import Frame, on_host
+from flowwarp.motion.estimators import Estimator
+from flowwarp.motion.fields import Motion, resize_flow
+from flowwarp.noise.field import Field
+from flowwarp.noise.latents import Plan, Reduction, pool, reduce_in_time
+from flowwarp.noise.presets import LatentSpec
+
+NOISES, FLOWS, CLIP, FIRST_FRAME = "noises.npy", "flows_dxdy.npy", "input.mp4", "first_frame.png"
+CLIP_FPS = 12
+
+
+def read_noises(path: Path, spec: LatentSpec, reduction: Reduction) -> Tensor:
+    """[T', C, h, w], from a folder's [T, h, w, C] array."""
+    existing_file(path)
+    try:
+        noises = np.lib.format.open_memmap(path, "r")  # which never unpickles
+    except ValueError as error:
+        raise ValueError(f"{path}: not a whole NumPy array of numbers ({error})") from error
+    if noises.dtype.kind != "f" or noises.shape[3:] != (spec.channels,) or noises.size == 0:
+        raise ValueError(
+            f"{path}: this model takes floats of shape [T, h, w, {spec.channels}], "
+            f"got {noises.dtype} {list(noises.shape)}"
+        )
+    count, height, width, _ = noises.shape
+    size = height * spec.spatial, width * spec.spatial
+    plan = Plan(spec, size, count, degradation=0, grid=1, step_per_frame=True, reduction=reduction)
+    frames = (torch.from_numpy(np.array(noise, np.float32)).movedim(-1, 0) for noise in noises)
+    return reduce_in_time(plan, frames, 1, torch.device("cpu"))[0]
+
+
+@contextlib.contextmanager
+def writing_folder(
+    path: PathLike, clip: Clip, plan: Plan, seed: int, estimate: Estimator, device: torch.device
+) -> Iterator[Callable[[Sequence[Frame], Motion], None]]:
+    """A function to call with each step's frames and its motion, of which it stores item 0."""
+    from flowwarp.media.images import write_png
+    from flowwarp.media.video import video_writer
+
+    if plan.steps == 0:
+        raise ValueError("Go-with-the-Flow's folder needs more than one frame")
+    field = Field.start((1, plan.spec.channels, *plan.noise_size), seed, device)
+    flow_size = clip.size[0] // 2, clip.size[1] // 2
+    noises: list[Tensor] = []
+    flows: list[Tensor] = []
+
+    with atomic_folder(path) as folder, video_writer(folder / CLIP, clip.size, CLIP_FPS) as write:
+
+        def add_step(frames: Sequence[Frame], motion: Motion) -> None:
+            nonlocal field
+            pictures = on_host(frames[1:] if field.steps else frames)
+            if not noises:
+                write_png(folder / FIRST_FRAME, pictures[0])
+            fields = field.through(motion.forward[:1], motion.backward[:1], len(frames) - 1)
+            for picture, field in zip(pictures, fields, strict=True):
+                write(picture)
+                noises.append(pool(field.noise, plan.grid).movedim(1, -1).half().cpu())
+            between = estimate(list(itertools.pairwise(frames)), flow_size).forward
+            flows.append(resize_flow(between, flow_size).half().cpu())
+
+        yield add_step
+        for name, parts in ((NOISES, noises), (FLOWS, flows)):
+            with atomic_write(folder / name) as file:
+                np.save(file, torch.cat(parts).contiguous().numpy())

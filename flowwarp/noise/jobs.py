@@ -1,0 +1,157 @@
+"""A clip on disk becomes noise on disk: one clip, or a whole dataset."""
+
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from flowwarp.media.clips import Clip
+from flowwarp.media.datasets import find_clips
+from flowwarp.media.files import check_output
+from flowwarp.media.noise_file import read_settings, save_noise
+from flowwarp.motion.estimators import make_estimator
+from flowwarp.noise.field import choose_seed, named_seed
+from flowwarp.noise.from_video import open_clips, warp_video
+from flowwarp.noise.gwtf import NOISES
+from flowwarp.noise.latents import Plan
+from flowwarp.noise.presets import PRESETS
+
+FORMATS = ("safetensors", "gwtf")
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """What to make of each clip."""
+
+    model: str
+    format: str
+    size: tuple[int, int] | None
+    num_frames: int | None
+    whole_clip: bool
+    device: torch.device
+    raft_weights: Path | None
+    options: Mapping[str, Any]  # the rest of warp_video's, which a noise file records
+
+    def __post_init__(self) -> None:
+        """Refuses now what would fail for every clip."""
+        names = "degradation", "grid", "step_per_frame", "reduction"
+        plan = Plan(
+            PRESETS[self.model], *self.shape, **{name: self.options[name] for name in names}
+        )
+        if self.format == "gwtf" and (plan.degradation or plan.reduction != "nearest"):
+            raise ValueError(
+                "Go-with-the-Flow's folder holds noise that is neither degraded nor reduced; "
+                "choose those when you generate"
+            )
+
+    @property
+    def shape(self) -> tuple[tuple[int, int], int]:
+        return PRESETS[self.model].footage(self.size, self.num_frames)[:2]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        size, count = self.shape
+        fitting = {
+            "size": "{}x{}".format(*size),
+            "num_frames": count,
+            "whole_clip": self.whole_clip,
+        }
+        return {"model": self.model, **fitting, **self.options}
+
+    def run(self, video: Path, output: Path, seed: int, **extras: Any) -> tuple[Clip, Tensor]:
+        """`extras` are warp_video's `preview` and `progress`."""
+        if self.format == "gwtf":
+            extras["gwtf_folder"] = output
+        else:
+            check_output(output, video, self.raft_weights)
+        [clip], _ = open_clips(video, PRESETS[self.model], *self.shape, self.whole_clip)
+        noise = warp_video(
+            clip,
+            self.model,
+            seed=seed,
+            device=self.device,
+            raft_weights=self.raft_weights,
+            **self.options,
+            **extras,
+        )
+        if self.format != "gwtf":
+            source_bytes = video.stat().st_size if video.is_file() else None
+            facts = {"seed": seed, "seconds": clip.seconds, "source_bytes": source_bytes}
+            save_noise(output, noise, **self.settings | facts)
+        return clip, noise
+
+
+class Result(NamedTuple):
+    outcome: Literal["warped", "kept", "failed"]
+    cause: str = ""  # of a failure, on one line that names the file
+
+
+def launch_shard() -> tuple[int, int]:
+    """This process's rank, and the number of them, under accelerate or torchrun."""
+    return int(os.environ.get("RANK") or 0), int(os.environ.get("WORLD_SIZE") or 1)
+
+
+class Precomputation(Dataset[Result]):
+    """This process's share of the clips under `folder`, to go to the same places under `output`."""
+
+    def __init__(self, job: Job, folder: Path, output: Path, seed: int | None) -> None:
+        self.job, self.folder, self.output, self.seed = job, folder, output, choose_seed(seed)
+        self.is_seeded = seed is not None
+        options = job.options
+        make_estimator(options["flow"], job.raft_weights, options["still_threshold"], job.device)
+        if job.format == "gwtf" and output.resolve() == folder.resolve():
+            raise ValueError(f"{output}: these outputs hold videos, so they need another folder")
+        clips = find_clips(folder, leaving_out=output)
+        targets: dict[str, Path] = {}
+        for clip in clips:
+            if (other := targets.setdefault(str(self.target(clip)).casefold(), clip)) != clip:
+                raise ValueError(f"{other} and {clip} would share an output; rename one")
+        rank, ranks = launch_shard()
+        self.clips = clips[rank::ranks]
+        self.failures = output / (f"failures-{rank}.txt" if ranks > 1 else "failures.txt")
+
+    def target(self, clip: Path) -> Path:
+        suffix = "" if self.job.format == "gwtf" else ".safetensors"
+        return self.output / clip.relative_to(self.folder).with_suffix(suffix)
+
+    def __len__(self) -> int:
+        return len(self.clips)
+
+    def __getitem__(self, index: int) -> Result:
+        clip = self.clips[index]
+        target = self.target(clip)
+        seed = named_seed(self.seed, clip.relative_to(self.folder).as_posix())
+        try:
+            if self.is_done(clip, target, seed):
+                return Result("kept")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            self.job.run(clip, target, seed)
+        except (ValueError, OSError) as error:
+            return Result("failed", " ".join(str(error).splitlines()))
+        return Result("warped")
+
+    def is_done(self, clip: Path, target: Path, seed: int) -> bool:
+        """An output is whole if it exists. One that was made another way is never replaced."""
+        if self.job.format == "gwtf" or not target.exists():
+            return (target / NOISES).exists()
+        stored = read_settings(target)
+        for name, value in (self.job.settings | ({"seed": seed} if self.is_seeded else {})).items():
+            if stored.get(name) != str(value):
+                raise ValueError(f"{target}: it was made with another {name}; delete it to redo it")
+        return stored.get("source_bytes") == str(clip.stat().st_size)
+
+    def run(self, workers: int) -> Iterator[Result]:
+        """Each clip's result, as it comes. `failures` lists those of this run."""
+        self.output.mkdir(parents=True, exist_ok=True)
+        self.failures.unlink(missing_ok=True)
+        workers = min(workers, len(self)) if self.job.device.type == "cpu" else 0
+        for result in DataLoader(self, batch_size=None, num_workers=workers, in_order=False):
+            if result.outcome == "failed":
+                with self.failures.open("a", encoding="utf-8", errors="surrogateescape") as file:
+                    print(result.cause, file=file)
+            yield result

@@ -1,0 +1,54 @@
+"""Noise from disk: a noise file, or the folder that Go-with-the-Flow's script writes."""
+
+from pathlib import Path
+
+from torch import Tensor
+
+from flowwarp.media import noise_file
+from flowwarp.media.files import PathLike, existing_file
+from flowwarp.noise import gwtf
+from flowwarp.noise.latents import Reduction
+from flowwarp.noise.presets import LatentSpec, spec_of
+
+PICKLE_SUFFIXES = (".pkl", ".pickle", ".pt", ".pth")
+
+
+def is_stored_noise(path: Path) -> bool:
+    """Whether a path is for `load_noise`, rather than a clip."""
+    if path.is_dir():
+        return (path / gwtf.NOISES).exists()
+    return path.suffix.lower() in (".safetensors", ".npy", *PICKLE_SUFFIXES)
+
+
+def gwtf_array(path: Path) -> Path | None:
+    """The noise array of a Go-with-the-Flow folder, or None for a noise file."""
+    if path.is_dir():
+        return path / gwtf.NOISES
+    if path.suffix.lower() in PICKLE_SUFFIXES:
+        raise ValueError(
+            f"{path}: a pickle can run code, so flowwarp opens none. In place of a "
+            f"Go-with-the-Flow cartridge, give the folder with {gwtf.NOISES} that its "
+            "make_warped_noise.py or `flowwarp warp --format gwtf` writes"
+        )
+    return path if path.suffix.lower() == ".npy" else None
+
+
+def load_noise(
+    path: PathLike, *, model: str | LatentSpec = "cogvideox", reduction: Reduction = "nearest"
+) -> Tensor:
+    """Read a noise file, or a Go-with-the-Flow folder, as float32 [T', C, h, w].
+
+    A folder has noise for every video frame, which `reduction` turns into `model`'s latent frames.
+    A noise file has latent frames already.
+    """
+    if array := gwtf_array(Path(path)):
+        return gwtf.read_noises(array, spec_of(model), reduction)
+    return noise_file.read_noise(path)
+
+
+def load_noise_settings(path: PathLike) -> dict[str, str]:
+    """Read the settings stored with noise, such as "degradation" and "seed"."""
+    if array := gwtf_array(Path(path)):
+        existing_file(array)
+        return {"degradation": "0.0"}
+    return noise_file.read_settings(path)
