@@ -9,12 +9,15 @@ VIDEO ?= demo/sample.mp4
 # The shell reads the name from its environment, so it may hold any character.
 export FLOWWARP_DEMO_VIDEO := $(value VIDEO)
 
-.PHONY: demo test test-long lint bench table1 bench-docs gpu-check
+.PHONY: demo tiny test test-long lint bench table1 bench-docs gpu-check
 
 demo: $(INSTALLED) $(if $(filter file,$(origin VIDEO)),demo/sample.mp4)
 	mkdir -p demo
 	$(BIN)/flowwarp warp -o demo/noise.safetensors --preview demo/preview.mp4 -- "$$FLOWWARP_DEMO_VIDEO"
 	@echo "Open the preview: $(CURDIR)/demo/preview.mp4"
+
+tiny: demo/tiny/model/model_index.json
+	$(BIN)/python examples/tiny/proof.py demo/tiny/model demo/tiny
 
 test: $(INSTALLED)
 	$(BIN)/pytest
@@ -44,6 +47,10 @@ gpu-check:
 demo/sample.mp4: examples/sample_clip.py | $(INSTALLED)
 	mkdir -p demo
 	$(BIN)/python examples/sample_clip.py $@
+
+demo/tiny/model/model_index.json: examples/tiny/pretrain.py examples/tiny/patterns.py | $(INSTALLED)
+	rm -rf demo/tiny/lora # it belongs to the old model
+	$(BIN)/python examples/tiny/pretrain.py demo/tiny/model
 
 # Without build isolation, so that torch is installed only once.
 $(INSTALLED): pyproject.toml setup.py CMakeLists.txt $(wildcard csrc/*/*)

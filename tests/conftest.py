@@ -1,5 +1,6 @@
 import functools
 import os
+import sys
 
 import host_phases
 import pytest
@@ -44,6 +45,8 @@ def _same_start():
     threads = torch.get_num_threads()
     yield
     torch.set_num_threads(threads)
+    if state := sys.modules.get("accelerate.state"):  # which keeps one precision for a process
+        state.AcceleratorState._reset_state(reset_partial_state=True)
 
 
 @pytest.fixture(scope="session")

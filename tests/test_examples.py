@@ -3,8 +3,10 @@
 import itertools
 import subprocess
 import sys
+from pathlib import Path
 
 import dataloader
+import patterns
 import pytest
 import sample_clip
 import torch
@@ -50,3 +52,24 @@ def test_the_examples_run_as_their_docstrings_say(tmp_path):
     assert correlation(noise[-1, :, :8, :-12], noise[0, :, :8, 12:]) > 0.8  # the sky pans left
     said = subprocess.check_output([sys.executable, dataloader.__file__, clip], text=True)
     assert "epoch 1: frames [1, 49, 3, 480, 720], noise [1, 13, 16, 60, 90]" in said
+
+
+def test_the_tiny_model_trains_is_fine_tuned_and_is_measured(tmp_path):
+    """With next to no training. `make tiny` gives the real figures."""
+    scripts = Path(sample_clip.__file__).with_name("tiny")
+    subprocess.run(
+        [sys.executable, scripts / "pretrain.py", tmp_path / "model", "0.002"], check=True
+    )
+    command = [sys.executable, scripts / "proof.py", tmp_path / "model", tmp_path, "0.004"]
+    subprocess.run(command, check=True)
+    assert flowwarp.read_video(tmp_path / "side-by-side.mp4").shape == (17, 3, 256, 512)
+    assert (tmp_path / "tables.md").read_text("utf-8").count("| with the LoRA |") == 5
+
+
+def test_the_tiny_models_judge_finds_a_slide_and_knows_flicker():
+    for clip, _, velocity in zip(*patterns.some_clips(16), strict=True):
+        found, coherence = patterns.measure_slide(clip)
+        assert (found - velocity).abs().max() <= 0.13
+        assert coherence > 0.99
+    unrelated = patterns.some_clips(patterns.FRAMES, frames=1)[0][:, 0]
+    assert patterns.measure_slide(unrelated)[1] < 0.5

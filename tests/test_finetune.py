@@ -6,8 +6,8 @@ import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 
-import accelerate
 import psutil
 import pytest
 import safetensors.torch
@@ -44,12 +44,6 @@ def data(tmp_path):
         write_clip(folder / f"{number}.mp4", panning(14, 40, 80, number + 1))
         (folder / f"{number}.txt").write_text(caption)
     return folder
-
-
-@pytest.fixture(autouse=True)
-def _new_accelerator():
-    """accelerate keeps one precision for the life of a process."""
-    accelerate.state.AcceleratorState._reset_state(reset_partial_state=True)
 
 
 @pytest.fixture
@@ -259,3 +253,19 @@ def test_two_processes_train_are_killed_and_resume_to_the_same_weights(saved, da
     # They share the samples out, and average their gradients.
     finetune(model, data, tmp_path / "one", **QUICK | settings | {"batch_size": 2})
     assert_same_weights(whole, tmp_path / "one", atol=2e-3)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("precision", "tolerance"), [("no", 1e-4), ("bf16", 0.03)])
+def test_fsdp_resumes_to_the_weights_that_ddp_gives(saved, data, tmp_path, precision, tolerance):
+    model, sharded = saved("wan2.1"), [Path(__file__).with_name("sharded_on_cpu.py")]
+    settings = {"accumulate": 2, "learning_rate": 0.01, "mixed_precision": precision}
+    settings |= {"sample_every": 1, "sample_steps": 1}
+    for steps in (2, 4):
+        run = two_processes(model, data, tmp_path / "fsdp", sharded, steps=steps, **settings)
+        assert run.wait() == 0
+    assert two_processes(model, data, tmp_path / "ddp", steps=4, **settings).wait() == 0
+    if precision == "no":  # in bf16 they round in different places
+        assert_same_weights(tmp_path / "fsdp", tmp_path / "ddp", atol=tolerance)
+    losses = ([record["loss"] for record in log_of(tmp_path / run)] for run in ("fsdp", "ddp"))
+    assert next(losses) == pytest.approx(next(losses), rel=tolerance)

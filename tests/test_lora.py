@@ -1,18 +1,15 @@
 """Loading LoRAs: other people's, Go-with-the-Flow's, and ones that do not fit."""
 
 import huggingface_hub
-import peft
 import pytest
-import safetensors.torch
 import torch
 from scenes import panning, write_clip
-from tiny_pipelines import tiny
+from tiny_pipelines import lora_file, tiny
 
 import flowwarp
 from flowwarp.cli import main
 from flowwarp.diffusion import generate, load_lora, loading, sampling
 from flowwarp.diffusion.families import family_of
-from flowwarp.diffusion.learner import TARGETS
 from flowwarp.diffusion.lora import RELEASED, find_lora
 
 NOISE = torch.randn(3, 4, 4, 8, generator=torch.Generator().manual_seed(0))
@@ -20,17 +17,6 @@ NOISE = torch.randn(3, 4, 4, 8, generator=torch.Generator().manual_seed(0))
 
 def video(pipe):
     return generate(pipe, noise=NOISE, prompt="cat", num_inference_steps=2, output_type="latent")[0]
-
-
-def lora_file(path, name, prefix=None):
-    """With no metadata, as the original's have. Gives the pipeline that it came from."""
-    family = family_of(tiny(name))
-    config = peft.LoraConfig(r=2, lora_alpha=2, target_modules=TARGETS, init_lora_weights=False)
-    peft.inject_adapter_in_model(config, family.denoiser)
-    weights = peft.get_peft_model_state_dict(family.denoiser)
-    prefix = f"{family.denoiser_name}." if prefix is None else prefix
-    safetensors.torch.save_file({prefix + key: value for key, value in weights.items()}, path)
-    return family.pipe
 
 
 @pytest.mark.parametrize("name", ["cogvideox-5b", "wan2.1", "animatediff", "modelscope"])

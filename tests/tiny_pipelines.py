@@ -4,9 +4,14 @@ import copy
 import functools
 
 import diffusers
+import peft
+import safetensors.torch
 import tokenizers
 import torch
 import transformers
+
+from flowwarp.diffusion.families import family_of
+from flowwarp.diffusion.learner import TARGETS
 
 WORDS = ["<pad>", "</s>", "<unk>", "<image>", "<|end_header_id|>", "a", "red", "blue", "cat"]
 TEXT = 8  # the width of every text encoder
@@ -296,3 +301,14 @@ def built(name):
 def tiny(name):
     """A copy to do anything with."""
     return copy.deepcopy(built(name))
+
+
+def lora_file(path, name, prefix=None):
+    """With no metadata, as the original's have. Gives the pipeline that it came from."""
+    family = family_of(tiny(name))
+    config = peft.LoraConfig(r=2, lora_alpha=2, target_modules=TARGETS, init_lora_weights=False)
+    peft.inject_adapter_in_model(config, family.denoiser)
+    weights = peft.get_peft_model_state_dict(family.denoiser)
+    prefix = f"{family.denoiser_name}." if prefix is None else prefix
+    safetensors.torch.save_file({prefix + key: value for key, value in weights.items()}, path)
+    return family.pipe

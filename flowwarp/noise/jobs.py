@@ -81,8 +81,14 @@ class Job:
         )
         if self.format != "gwtf":
             source_bytes = video.stat().st_size if video.is_file() else None
-            facts = {"seed": seed, "seconds": clip.seconds, "source_bytes": source_bytes}
-            save_noise(output, noise, **self.settings | facts)
+            save_noise(
+                output,
+                noise,
+                seed=seed,
+                seconds=clip.seconds,
+                source_bytes=source_bytes,
+                **self.settings,
+            )
         return clip, noise
 
 
