@@ -39,6 +39,11 @@ TABLES = {
     "The command": "A new process each time, on all threads. Its peak is the whole process's.",
     "DataLoader": "An epoch of [examples/dataloader.py](../examples/dataloader.py), beside one "
     "that decodes the same clips and draws plain latents. The peak is one whole worker's.",
+    "generate": "The time that `generate` spends outside the pipeline, beside the bare pipeline's "
+    "20 steps and decoding. The models are [the example's](tiny-model.md) and the tests', so real "
+    "ones have a far smaller share. The image is 1080p.",
+    "finetune": "The share of a step that is spent waiting for a decoded window and its noise, "
+    "after the first step. The models are tiny, and a batch is one clip. `ms` is the noise alone.",
 }
 
 
@@ -143,7 +148,7 @@ def pages() -> dict[Path, str]:
     """The text that the stored results call for."""
     stored = {
         path.stem: json.loads(path.read_text(encoding="utf-8"))
-        for path in sorted(ROOT.glob("bench/results/*.json"))
+        for path in sorted(ROOT.glob("bench/results/*.json"), key=lambda path: path.stem)
     }
     opening = (
         "# Benchmarks\n\nThis page is generated from [bench/results](../bench/results). "

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 import re
 import sys
 import time
@@ -85,17 +86,17 @@ class Timer:
         table: str,
         row: Mapping[str, object],
         job: Job,
-        shape: Sequence[int],
+        shape: Sequence[int] | None,
         beside: Mapping[str, Job] | None = None,
         peak: Callable[[], float | None] | None = None,
     ) -> None:
-        """Times `job` beside torch.randn and a copy of `shape`, and beside any other jobs."""
-        source = torch.randn(shape, device=self.device)
-        others = {
-            "randn": functools.partial(torch.randn, shape, device=self.device),
-            "copy": functools.partial(source.clone().copy_, source),
-            **(beside or {}),
-        }
+        """Times `job` beside torch.randn and a copy of any `shape`, and beside any other jobs."""
+        others: dict[str, Job] = {}
+        if shape:
+            source = torch.randn(shape, device=self.device)
+            others["randn"] = functools.partial(torch.randn, shape, device=self.device)
+            others["copy"] = functools.partial(source.clone().copy_, source)
+        others |= beside or {}
         for work in (job, *others.values()):
             to_completion(work, 1, self.device)  # compiles, loads and warms up
         once = seconds_of(functools.partial(to_completion, job, 1, self.device))
@@ -118,6 +119,6 @@ class Timer:
             ms=1e3 * self.benchmark.stats["min"] / calls,
             median_ms=1e3 * self.benchmark.stats["median"] / calls,
             beside=dict(zip(others, best, strict=True)),
-            pixels=source.numel() // shape[-3],
+            pixels=shape and math.prod(shape) // shape[-3],
             peak_mb=peak() if peak else peak_megabytes(job, self.device),
         )
