@@ -109,7 +109,6 @@ def test_linked_folders_are_followed_once(folder, tmp_path_factory):
     (folder / "linked").symlink_to(elsewhere)
     (elsewhere / "back").symlink_to(folder)
     assert [clip.name for clip in find_clips(folder)] == ["a.mp4", "d.mkv", "b c.MOV"]
-    assert len(find_clips(folder, leaving_out=folder / "more")) == 2
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "mkv", "webm", "avi", "ts"])

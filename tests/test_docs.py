@@ -6,19 +6,19 @@ from pathlib import Path
 
 import pytest
 from scenes import panning, write_clip
-from tiny_pipelines import lora_file
+from tiny_pipelines import lora_file, wan
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page, tmp_path, monkeypatch, saved):
+def test_page(page, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
     monkeypatch.chdir(tmp_path)
     write_clip(tmp_path / "clip.mp4", panning(9, 48, 72, 1))
     if "my-model" in text:
-        Path("my-model").symlink_to(saved("wan2.1"))
+        wan(channels=16).save_pretrained("my-model")
         Path("my-lora").mkdir()
         lora_file("my-lora/pytorch_lora_weights.safetensors", "wan2.1")
         Path("clips").mkdir()

@@ -97,12 +97,13 @@ def test_each_family_trains_and_the_stock_loader_gives_the_trained_model(
 
 
 @pytest.mark.parametrize(
-    "name", ["cogvideox-1.5-i2v", "wan2.1-i2v", "hunyuan", "ltx", "animatediff"]
+    "name", ["cogvideox-1.5-i2v", "wan2.1-i2v", "hunyuan", "ltx", "animatediff", "modelscope"]
 )
 def test_mixed_precision_keeps_the_lora_in_float32_and_makes_samples(
     name, saved, data, tmp_path, learners
 ):
     options = {"mixed_precision": "bf16", "sample_every": 5, "sample_steps": 1, "steps": 1}
+    options["vae_tiling"] = name == "wan2.1-i2v"
     path = finetune(saved(name), data, tmp_path / "run", **QUICK | options)
     assert learners[0].family.denoiser.dtype == torch.bfloat16
     assert {w.dtype for w in safetensors.torch.load_file(path).values()} == {torch.float32}
@@ -160,7 +161,8 @@ def test_a_run_that_stops_anywhere_resumes_to_the_same_weights(saved, data, tmp_
     finetune(model, data, broken := tmp_path / "broken", **settings | {"steps": 1})
     with pytest.raises(KeyboardInterrupt):
         finetune(model, data, broken, report=stop_at_five, log_every=1, **settings)
-    (leftover := broken / "state/.flowwarp-00.partial").write_text("half a checkpoint")
+    (leftover := broken / "state/.flowwarp-00.partial").mkdir()
+    (leftover / "new").write_text("half a checkpoint")
     finetune(model, data, broken, **settings)
     assert_same_weights(whole, broken)
     assert [r["loss"] for r in log_of(broken)] == [r["loss"] for r in log_of(whole)]
@@ -181,6 +183,17 @@ def test_a_loss_that_is_not_finite_stops_the_run_before_it_spoils_the_checkpoint
     assert (run / LORA).read_bytes() == before
 
 
+def test_a_runs_sample_videos_are_not_taken_for_data(saved, data):
+    for run in ("first", "second"):
+        finetune(
+            saved("wan2.1"), data, data / run, **QUICK | {"sample_every": 9, "sample_steps": 1}
+        )
+    assert sorted(path.name for path in data.glob("second/samples/*")) == [
+        "step-000001.mp4",
+        "step-000002.mp4",
+    ]
+
+
 def test_resuming_with_other_clips_warns(saved, data, tmp_path):
     finetune(saved("wan2.1"), data, tmp_path / "run", **QUICK)
     (data / "0.mp4").unlink()
@@ -194,6 +207,8 @@ def test_resuming_with_other_clips_warns(saved, data, tmp_path):
         ("-o done --rank 4", "its run has rank 2, not 4"),
         ("-o done --seed 1", "its run has seed 0, not 1"),
         ("-o other", "exists, with no checkpoint"),
+        ("-o project", "is not a run's"),
+        ("-o clips", "a folder of its own"),
         ("-o clips/0.mp4", "is not a folder"),
         ("--data absent", "absent: no such file"),
         ("--num-frames 21", "none of 3 clips could be used; for one, .* it lasts"),
@@ -211,8 +226,9 @@ def test_an_error_comes_before_the_weights_load_and_changes_nothing(
     monkeypatch.chdir(tmp_path)
     if "done" in extra:
         finetune(saved("wan2.1"), data, "done", **QUICK)
-    (tmp_path / "other").mkdir()
-    (tmp_path / "other" / LORA).write_text("someone's")
+    for theirs in (tmp_path / "other" / LORA, tmp_path / "project/log.jsonl"):
+        theirs.parent.mkdir()
+        theirs.write_text("someone's")
     model, files = str(saved("wan2.1")), sorted(tmp_path.rglob("*"))
     capsys.readouterr()
     monkeypatch.setattr(loading.Source, "load", lambda *_: pytest.fail("the weights were loaded"))

@@ -6,7 +6,15 @@ import pytest
 import torch
 from PIL import Image
 from scenes import panning, texture, write_clip
-from tiny_pipelines import FRAMES, SIZE, image_unet, motion_adapter, stable_diffusion_parts, tiny
+from tiny_pipelines import (
+    FRAMES,
+    SIZE,
+    image_unet,
+    lora_file,
+    motion_adapter,
+    stable_diffusion_parts,
+    tiny,
+)
 
 import flowwarp
 from flowwarp.cli import main
@@ -131,6 +139,7 @@ def test_a_scheduler_scales_unit_noise_once():
         ("wan2.1", (3, 4, 4, 8), {"height": 480}, "height is 480, but the noise is for 32"),
         ("cogvideox-5b", (5, 4, 4, 8), {"num_frames": 9}, "num_frames is 9, .* is for 17"),
         ("cogvideox-5b-i2v", (3, 4, 8, 4), {}, "makes only 32x64, got 64x32"),
+        ("cogvideox-5b", (4, 4, 4, 8), {}, "8k\\+1 frames, got 13; .* 9 and 17"),
         ("cogvideox-1.5", (3, 4, 10, 4), {}, "at most 64x80, got 80x32"),
         ("animatediff", (33, 4, 4, 4), {}, "at most 32 frames"),
         ("animatediff", (3, 4, 4, 4), {"image": "a.png"}, "takes no image"),
@@ -142,6 +151,11 @@ def test_a_scheduler_scales_unit_noise_once():
 def test_what_a_pipeline_would_get_wrong_is_refused(name, shape, arguments, message):
     with pytest.raises(ValueError, match=message):
         generate(tiny(name), noise=torch.randn(shape), **QUICK | arguments)
+
+
+def test_a_length_that_loses_a_learned_embedding_warns():
+    with pytest.warns(UserWarning, match="at other than 9 frames"):
+        flowwarp.as_latents(torch.randn(5, 4, 4, 8), tiny("cogvideox-5b-i2v"))
 
 
 @pytest.mark.parametrize("feature", ["free_init", "free_noise"])
@@ -270,6 +284,12 @@ def test_offloading_whole_models_changes_nothing():
     assert torch.equal(generate(pipe, noise=noise_for(pipe), **arguments).frames, expected)
 
 
+def test_a_low_noise_lora_goes_into_the_second_transformer(run):
+    lora_file("theirs.safetensors", "wan2.2-a14b")
+    pipe, _ = run("wan2.2-a14b", "--low-noise-lora theirs.safetensors")
+    assert list(pipe.get_list_adapters()) == ["transformer_2"]
+
+
 def test_wans_vae_stays_in_float32(run):
     pipe, _ = run("wan2.1-i2v", "--dtype bf16")
     assert (pipe.vae.dtype, pipe.transformer.dtype) == (torch.float32, torch.bfloat16)
@@ -304,6 +324,9 @@ def test_animatediff_is_put_together_from_an_image_model_and_a_motion_adapter(fo
         ("wan2.1", "-o clip.mp4", "this is an input"),
         ("wan2.1", "-o out.gif", "must end in .mp4"),
         ("wan2.1", "--model .", "not a diffusers pipeline's folder"),
+        ("wan2.1", "--model ./absent", "absent: no such folder"),
+        ("wan2.1", "--true-guidance 2", "has no --true-guidance"),
+        ("hunyuan", "--negative-prompt dog", "only with --true-guidance"),
         ("wan2.1", "--motion-adapter .", "needs a Stable Diffusion model"),
         ("wan2.1-i2v", "--task edit", "needs --image"),
         ("wan2.1-i2v", "--image clip.mp4", "not a readable image"),

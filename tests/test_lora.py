@@ -2,6 +2,7 @@
 
 import huggingface_hub
 import pytest
+import safetensors.torch
 import torch
 from scenes import panning, write_clip
 from tiny_pipelines import lora_file, tiny
@@ -46,6 +47,29 @@ def test_one_that_does_not_load_is_an_error_even_with_no_weights_in_the_model(
     for pipe in (tiny(used_on), loading.Source(saved(used_on), False, None).outline()):
         with pytest.raises(ValueError, match=f"lora.safetensors: .*{message}"):
             load_lora(pipe, path)
+
+
+@pytest.mark.parametrize("name", ["cogvideox-5b", "modelscope"])
+def test_layers_that_get_no_weights_are_an_error(tmp_path, name):
+    lora_file(path := tmp_path / "lora.safetensors", name)
+    weights = safetensors.torch.load(path.read_bytes())
+    renamed = {key.replace(".weight", ".default.weight"): value for key, value in weights.items()}
+    safetensors.torch.save_file(renamed, path)
+    with pytest.raises(ValueError, match="do not end as diffusers' do"):
+        load_lora(pipe := tiny(name), path)
+    torch.testing.assert_close(video(pipe), video(tiny(name)), atol=1e-3, rtol=1e-3)
+
+
+def test_a_text_encoders_weights_are_tried_and_scaled_too(tmp_path, saved):
+    lora_file(path := tmp_path / "lora.safetensors", "animatediff")
+    weights, layer = safetensors.torch.load(path.read_bytes()), "encoder.layers.0.self_attn.v_proj"
+    for half, shape in (("A", (2, 8)), ("B", (8, 2))):
+        weights[f"text_encoder.text_model.{layer}.lora_{half}.weight"] = torch.randn(shape)
+    safetensors.torch.save_file(weights, path)
+    load_lora(loading.Source(saved("animatediff"), False, None).outline(), path)
+    load_lora(pipe := tiny("animatediff"), path, scale=0)
+    assert set(pipe.get_list_adapters()) == {"unet", "text_encoder"}
+    assert torch.equal(video(pipe), video(tiny("animatediff")))
 
 
 @pytest.fixture

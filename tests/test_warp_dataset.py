@@ -85,6 +85,9 @@ def test_folders_in_the_originals_format_are_not_taken_for_more_clips(capsys):
         warp("--format gwtf", "clips/noise")
     assert "0 clips warped into clips/noise, 3 there already" in capsys.readouterr().out
     assert flowwarp.load_noise("clips/noise/more/a").shape == (3, 16, 4, 6)
+    with pytest.raises(SystemExit):
+        warp("--format gwtf --model ltx --size 64x64", "clips/noise")
+    assert Path("clips/noise/failures.txt").read_text().count("made with another model") == 3
 
 
 @pytest.mark.parametrize(

@@ -90,15 +90,15 @@ def cogvideox(image=False, patch_size_t=None, rotary=True):
     return kind(**t5(), vae=vae, transformer=transformer, scheduler=scheduler)
 
 
-def wan(image=False, version="2.1"):
+def wan(image=False, version="2.1", channels=4):
     sees_image = image and version == "2.1"
 
     def transformer():
         return diffusers.WanTransformer3DModel(
             num_attention_heads=1,
             attention_head_dim=12,
-            in_channels=12 if image and version != "5b" else 4,
-            out_channels=4,
+            in_channels=2 * channels + 4 if image and version != "5b" else channels,
+            out_channels=channels,
             text_dim=TEXT,
             freq_dim=8,
             ffn_dim=8,
@@ -112,10 +112,10 @@ def wan(image=False, version="2.1"):
     shape = {"dim_mult": [1] * 3, "temperal_downsample": [True] * 2, **residual}
     vae = diffusers.AutoencoderKLWan(
         base_dim=4,
-        z_dim=4,
+        z_dim=channels,
         num_res_blocks=1,
-        latents_mean=[0.1, -0.2, 0.3, 0],
-        latents_std=[0.5, 2, 1.5, 1],
+        latents_mean=[0.1, -0.2, 0.3, 0] * (channels // 4),
+        latents_std=[0.5, 2, 1.5, 1] * (channels // 4),
         **(shape if version == "5b" else {"dim_mult": [1] * 4}),
     )
     scheduler = diffusers.UniPCMultistepScheduler(

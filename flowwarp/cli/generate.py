@@ -45,6 +45,7 @@ DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
     multiple=True,
     help="A file, finetune's folder, or the name of one of Go-with-the-Flow's. May be repeated.",
 )
+@click.option("--low-noise-lora", help="Someone else's LoRA for Wan 2.2's second transformer.")
 @click.option("--lora-scale", default=1.0, type=click.FloatRange(-10, 10), help="Their strength.")
 @click.option("--motion-adapter", help="Makes AnimateDiff of a Stable Diffusion model.")
 @click.option(
@@ -72,6 +73,9 @@ DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
     "--steps", "num_inference_steps", type=click.IntRange(1), help="Default: the pipeline's."
 )
 @click.option("--guidance", "guidance_scale", type=float, help="Default: the pipeline's.")
+@click.option(
+    "--true-guidance", "true_cfg_scale", type=float, help="HunyuanVideo's, for a negative prompt."
+)
 @click.option("--seed", type=int, help="Default: a random one, which is printed.")
 @click.option("--keep-scheduler", is_flag=True, help="Even if it would wash the noise out.")
 @click.option("--device", callback=parse_device, help="Default: a GPU, if there is one.")
@@ -89,6 +93,7 @@ def generate(
     output: Path,
     image: Path | None,
     loras: tuple[str, ...],
+    low_noise_lora: str | None,
     lora_scale: float,
     motion_adapter: str | None,
     task: str,
@@ -117,12 +122,21 @@ def generate(
     if task == "edit" and image is None:
         raise click.UsageError("--task edit needs --image, the clip's first frame with your edit")
     seed, found = choose_seed(seed), [find_lora(lora) for lora in loras]
+    if low_noise_lora:
+        found.append(find_lora(low_noise_lora)._replace(denoiser="transformer_2"))
     reduction = reduction or next((lora.reduction for lora in found if lora.reduction), None)
     usual = TASKS[task] if all(lora.knows_degradation for lora in found) else 0.0
 
     # All that can be refused is, before the weights load.
     source = Source(model, image is not None, motion_adapter)
     outline = source.family(source.outline())
+    if "true_cfg_scale" not in outline.parameters:
+        if arguments["true_cfg_scale"] is not None:
+            raise click.UsageError("this model has no --true-guidance; use --guidance")
+    elif arguments["negative_prompt"] and (arguments["true_cfg_scale"] or 1) <= 1:
+        raise click.UsageError(
+            "this model heeds --negative-prompt only with --true-guidance over 1"
+        )
     if is_stored_noise(motion):
         direction = from_stored(motion, outline, degradation, usual, reduction, seed)
         shape = outline.video_shape(direction.noise)
@@ -144,7 +158,7 @@ def generate(
             raise click.UsageError(f"{model} is an image-to-video model; pass --image")
         arguments["image"] = read_video(direction.source, size=size, num_frames=1)
     for lora in found:
-        load_lora(outline.pipe, lora.path)
+        load_lora(outline.pipe, lora.path, denoiser=lora.denoiser)
     if direction.clip:
         say_if_trimmed(direction.clip)
     click.echo(
@@ -155,7 +169,7 @@ def generate(
     hide_loading_bars_from_logs()
     pipe = source.load(DTYPES[dtype or ("fp32" if device.type == "cpu" else "bf16")])
     for lora in found:
-        load_lora(pipe, lora.path, scale=lora_scale)
+        load_lora(pipe, lora.path, scale=lora_scale, denoiser=lora.denoiser)
     place(pipe, device, offload, vae_tiling)
     pipe.set_progress_bar_config(disable=not sys.stderr.isatty())
     made = sampling.generate(

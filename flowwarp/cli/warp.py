@@ -73,13 +73,17 @@ def warp(
     """
     job = Job(model, format, size, num_frames, whole_clip, device, raft_weights, options)
     is_file = output.suffix.lower() == ".safetensors"
-    if video.is_dir() and not is_file and find_clips(video, leaving_out=output):
+    if video.is_dir() and not is_file and find_clips(video):
         if preview:
             raise click.UsageError("--preview shows one clip, not a folder of them")
         return warp_dataset(Precomputation(job, video, output, seed), workers)
     if format == "gwtf" and is_file:
         raise click.UsageError(f"{output}: --format gwtf writes a folder")
     if format != "gwtf" and not is_file:
+        if video.is_dir():
+            raise click.UsageError(
+                f"{video}: it holds no videos. For a folder of images, name a .safetensors output"
+            )
         if not output.is_dir():
             check_output(output, video)
         raise click.UsageError(f"{output}: the output's name must end in .safetensors")

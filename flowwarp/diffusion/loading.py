@@ -3,6 +3,7 @@
 import importlib.util
 import inspect
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,8 @@ class Source:
         self.motion_adapter = motion_adapter and os.fspath(motion_adapter)
         if Path(model).exists() and not Path(model, "model_index.json").is_file():
             raise ValueError(f"{model}: not a diffusers pipeline's folder, with model_index.json")
+        if not Path(model).exists() and not re.fullmatch(r"\w[^/]*(/[^/]+)?", self.model):
+            raise FileNotFoundError(f"{model}: no such folder")  # nor can it be a Hub name
         self.index = diffusers.DiffusionPipeline.load_config(self.model)
         name = AnimateDiff.text_to_video if motion_adapter else str(self.index.get("_class_name"))
         kind = family_named(name)
@@ -53,18 +56,20 @@ class Source:
         self.pipeline = getattr(diffusers, name)
 
     def part_outline(self, name: str) -> Any:
-        """A component of diffusers' own, with no weights; None for any other; or a setting."""
-        import diffusers
-
+        """A model with no weights, a scheduler or a setting. None for a tokenizer and the like."""
         entry = self.index.get(name)
         if not isinstance(entry, list | tuple):
             return entry
-        if entry[0] != "diffusers":
+        if entry[0] not in ("diffusers", "transformers"):
             return None
-        kind = getattr(diffusers, entry[1])
-        config = kind.load_config(self.model, subfolder=name)
-        with torch.device("meta" if issubclass(kind, torch.nn.Module) else "cpu"):
-            return kind.from_config(config)
+        kind: Any = getattr(importlib.import_module(entry[0]), entry[1], object)
+        is_model = torch.nn.Module in kind.__mro__
+        with torch.device("meta" if is_model else "cpu"):
+            if entry[0] == "diffusers":
+                return kind.from_config(kind.load_config(self.model, subfolder=name))
+            if is_model:  # a LoRA may have weights for a text encoder
+                return kind(kind.config_class.from_pretrained(self.model, subfolder=name))
+        return None
 
     def outline(self) -> Any:
         """A pipeline that can tell its shapes and try a LoRA. It reads nothing but configs."""

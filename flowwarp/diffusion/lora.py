@@ -1,7 +1,10 @@
 """Finding a LoRA, and loading it so that it surely takes effect."""
 
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import torch
 
 from flowwarp.diffusion import lora_file
 from flowwarp.diffusion.families import family_of
@@ -68,23 +71,33 @@ def load_lora(
 
     lora = find_lora(source)
     family = family_of(pipe, denoiser or lora.denoiser)
+    parts = [part for part in pipe.components.values() if isinstance(part, torch.nn.Module)]
 
     def layers() -> list[Any]:
-        return [layer for layer in family.denoiser.modules() if isinstance(layer, LoraLayer)]
+        return [layer for part in parts for layer in part.modules() if isinstance(layer, LoraLayer)]
 
     active = {name for layer in layers() for name in layer.active_adapters}
-    taken = getattr(family.denoiser, "peft_config", {})
+    taken = {name for part in parts for name in getattr(part, "peft_config", ())}
     name = next(name for n in range(len(taken) + 1) if (name := f"flowwarp_{n}") not in taken)
     try:
-        family.load_lora_weights(lora.path, name)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Already found a `peft_config`")  # several are meant
+            family.load_lora_weights(lora.path, name)
     except (RuntimeError, ValueError, KeyError, IndexError) as error:
         cause = " ".join(str(error).split())[:300]
         raise ValueError(f"{lora.path}: this LoRA does not fit the model ({cause})") from error
-    if not any(name in layer.scaling for layer in layers()):
+    added = [layer for layer in layers() if name in layer.scaling]
+    if not added:
         raise ValueError(
             f"{lora.path}: none of its weights belong to this model's {family.denoiser_name}; "
             f"their names should start with '{family.denoisers[0]}.'"
         )
+    # A layer is made with no weights, and keeps none if the file's have other names.
+    real = [layer for layer in added if name in layer.lora_B and not layer.weight.is_meta]
+    if any(layer.lora_B[name].weight.is_meta for layer in real):
+        for layer in added:
+            layer.delete_adapter(name)
+        raise ValueError(f"{lora.path}: its weights' names do not end as diffusers' do")
     for layer in layers():
         layer.set_adapter([*sorted(active), name])
         layer.set_scale(name, scale)

@@ -33,8 +33,11 @@ class Recipe:
     accumulate: int = setting(1, "Batches whose gradients make one step.", 1)
     learning_rate: float = setting(1e-4, "AdamW's, constant after the warm-up.", 0)
     warmup_steps: int = setting(100, "Over which the learning rate rises from 0.", 0)
-    mixed_precision: Literal["no", "bf16", "fp16"] | None = setting(None, "Default: accelerate's.")
+    mixed_precision: Literal["no", "bf16", "fp16"] | None = setting(
+        None, "Default: accelerate's, or bf16 on a GPU that has it."
+    )
     gradient_checkpointing: bool = setting(True, "Recompute activations, to save memory.")
+    vae_tiling: bool = setting(False, "Encode and decode in tiles, to save memory.")
 
     checkpoint_every: int = setting(250, "Steps between saves of the checkpoint and the LoRA.", 1)
     sample_every: int = setting(1000, "Steps between sample videos. 0 makes none.", 0)

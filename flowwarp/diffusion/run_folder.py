@@ -1,6 +1,7 @@
 """A run's output folder: its checkpoint, log, sample videos and list of skipped clips."""
 
 import json
+import shutil
 import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -9,12 +10,12 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from flowwarp.diffusion.lora import FILE_NAME
+from flowwarp.media.datasets import CHECKPOINT
 from flowwarp.media.files import PARTIAL_NAMES, atomic_write
 from flowwarp.media.tensor_files import opened, write_tensors
 from flowwarp.version import __version__
 
 FORMAT_VERSION = 1
-SAMPLES = "samples"
 
 
 class Progress(NamedTuple):
@@ -28,14 +29,15 @@ class RunFolder:
     def __init__(self, path: Path, identity: Mapping[str, Any], data: str) -> None:
         """`identity` has the settings that a resumed run must share. `data` is a digest."""
         self.path, self.identity, self.data = path, json.loads(json.dumps(identity)), data
-        # In a folder of its own, so that diffusers finds only the LoRA.
-        self.checkpoint, self.lora = path / "state" / "checkpoint.safetensors", path / FILE_NAME
+        self.checkpoint, self.lora = path / CHECKPOINT, path / FILE_NAME
         self.log, self.skipped = path / "log.jsonl", path / "skipped.txt"
         self.listed: set[str] = set()
         if path.exists() and not path.is_dir():
             raise ValueError(f"{path}: exists, and is not a folder")
         if self.lora.exists() and not self.checkpoint.exists():
             raise ValueError(f"{self.lora}: exists, with no checkpoint; name another folder")
+        if self.log.exists() and not self.checkpoint.parent.is_dir():
+            raise ValueError(f"{self.log}: exists, and is not a run's; name another folder")
         self.start = self.read_progress() if self.checkpoint.exists() else Progress()
 
     def read_progress(self) -> Progress:
@@ -53,7 +55,7 @@ class RunFolder:
 
     def read_state(self) -> dict[str, Tensor]:
         with opened(self.checkpoint, "checkpoint", FORMAT_VERSION) as file:
-            return {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
 
     def write_state(self, state: Mapping[str, Tensor], progress: Progress) -> None:
         run = {"identity": self.identity, "data": self.data, **progress._asdict()}
@@ -68,8 +70,8 @@ class RunFolder:
         """Clears away what a killed run wrote after its checkpoint."""
         self.checkpoint.parent.mkdir(parents=True, exist_ok=True)
         for pattern in (PARTIAL_NAMES, f"*/{PARTIAL_NAMES}"):
-            for partial in filter(Path.is_file, self.path.glob(pattern)):
-                partial.unlink()
+            for partial in self.path.glob(pattern):
+                shutil.rmtree(partial)
         kept = (
             self.log.read_bytes().splitlines(True)[: self.start.steps] if self.log.exists() else []
         )
@@ -85,8 +87,8 @@ class RunFolder:
     def write_sample(self, step: int, frames: Tensor, fps: float) -> None:
         from flowwarp.media.video import write_video
 
-        (self.path / SAMPLES).mkdir(exist_ok=True)
-        write_video(self.path / SAMPLES / f"step-{step:06}.mp4", frames, fps)
+        (self.path / "samples").mkdir(exist_ok=True)
+        write_video(self.path / "samples" / f"step-{step:06}.mp4", frames, fps)
 
     def list_skipped(self, lines: Iterable[str]) -> None:
         for line in lines:

@@ -1,5 +1,6 @@
 """Fine-tuning a LoRA on warped noise: Go-with-the-Flow's section 3.3."""
 
+import os
 import time
 import warnings
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from flowwarp.diffusion.learner import Learner
 from flowwarp.diffusion.loading import Source
 from flowwarp.diffusion.lora_file import write_lora
 from flowwarp.diffusion.recipe import Recipe
-from flowwarp.diffusion.run_folder import SAMPLES, Progress, RunFolder
+from flowwarp.diffusion.run_folder import Progress, RunFolder
 from flowwarp.diffusion.sampling import frames_of, generate
 from flowwarp.media.datasets import read_dataset
 from flowwarp.media.files import PathLike
@@ -44,7 +45,9 @@ def finetune(
         settings: the flags of `flowwarp finetune`, such as `rank` and `learning_rate`.
     """
     recipe = Recipe(**settings)
-    clips = read_dataset(data, leaving_out=Path(output, SAMPLES))
+    if Path(output).resolve() == Path(data).resolve():
+        raise ValueError(f"{output}: the output needs a folder of its own")
+    clips = read_dataset(data)
     source = Source(model, recipe.image_to_video, recipe.motion_adapter)
     outline = source.family(source.outline(), recipe.denoiser)
     footage = outline.footage(recipe.size, recipe.num_frames, recipe.fps)
@@ -87,6 +90,13 @@ def finetune(
     return folder.lora
 
 
+def usual_precision() -> str:
+    """A launcher says "no" when it was not told, and few video models fit a GPU in float32."""
+    launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
+    has_bf16 = torch.cuda.is_available() and torch.cuda.is_bf16_supported(False)
+    return "bf16" if launched == "no" and has_bf16 else launched
+
+
 def start_accelerator(recipe: Recipe, output: Path) -> Any:
     import accelerate
 
@@ -94,7 +104,7 @@ def start_accelerator(recipe: Recipe, output: Path) -> Any:
     accelerate.utils.disable_fsdp_ram_efficient_loading()
     accelerator = accelerate.Accelerator(
         cpu=not torch.accelerator.is_available(),  # which lets several processes meet over gloo
-        mixed_precision=recipe.mixed_precision,
+        mixed_precision=recipe.mixed_precision or usual_precision(),
         gradient_accumulation_steps=recipe.accumulate,
         log_with=recipe.log_with,
         project_dir=str(output),
@@ -117,6 +127,8 @@ def load_frozen(source: Source, outline: Family, recipe: Recipe, accelerator: An
             part.requires_grad_(False)
             if part is not family.denoiser:
                 part.to(accelerator.device)
+    if recipe.vae_tiling:
+        pipe.vae.enable_tiling()
     if recipe.gradient_checkpointing:
         try:
             family.denoiser.enable_gradient_checkpointing()
@@ -154,10 +166,13 @@ def train(
                 f"{waited / seconds:.1%} of it waiting for data"
             )
             recent.clear()
-        if is_last or step % recipe.checkpoint_every == 0:
+        # The first sample comes at once, so that a lack of memory or of disk shows at once.
+        samples = recipe.sample_every and (is_last or step == 1 or step % recipe.sample_every == 0)
+        if samples or is_last or step % recipe.checkpoint_every == 0:
             save(learner, folder, progress)
-        if recipe.sample_every and (is_last or step % recipe.sample_every == 0):
-            frames = sample_video(learner.family, example, recipe)
+        if samples:
+            with accelerator.autocast():  # since the prepared denoiser now gives float32
+                frames = sample_video(learner.family, example, recipe)
             if accelerator.is_main_process:
                 folder.write_sample(step, frames, windows.footage.fps)
     if not steps:  # a kill may have come between the last checkpoint and its LoRA

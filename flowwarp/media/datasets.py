@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 from flowwarp.media.files import VIDEO_SUFFIXES, PathLike, existing_file, is_hidden
 
+# These mark a Go-with-the-Flow folder and a fine-tuning run's, whose videos are not data.
+NOISES, CHECKPOINT = "noises.npy", "state/checkpoint.safetensors"
+
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".jsonl")
 CLIP_COLUMNS = ("video", "file_name", "filename", "file", "path", "video_path")
 CAPTION_COLUMNS = ("caption", "text", "prompt")
@@ -23,20 +26,22 @@ class CaptionedClip(NamedTuple):
     caption: str
 
 
-def find_clips(folder: Path, leaving_out: Path | None = None) -> list[Path]:
+def find_clips(folder: Path) -> list[Path]:
     """The video files at any depth, in an order that is the same on every machine.
 
-    Links are followed. Hidden names are left out, and so is the folder `leaving_out`.
+    Links are followed. Hidden names are left out, and so are flowwarp's output folders.
     """
 
     def refuse(error: OSError) -> None:
         raise error
 
-    seen = {folder.resolve(), *([leaving_out.resolve()] if leaving_out else [])}
+    seen = {folder.resolve()}
     clips = []
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
         for name in sorted(folders):
-            if is_hidden(inner := Path(parent, name)) or inner.resolve() in seen:
+            inner = Path(parent, name)
+            is_output = (inner / NOISES).exists() or (inner / CHECKPOINT).exists()
+            if is_hidden(inner) or is_output or inner.resolve() in seen:
                 folders.remove(name)
             seen.add(inner.resolve())
         folders.sort()
@@ -124,8 +129,8 @@ def caption_file(clip: Path) -> Path | None:
     return next((path for name in names if (path := clip.with_name(name)).is_file()), None)
 
 
-def read_folder(folder: Path, leaving_out: Path | None) -> list[CaptionedClip]:
-    clips = find_clips(folder, leaving_out)
+def read_folder(folder: Path) -> list[CaptionedClip]:
+    clips = find_clips(folder)
     captions = {clip: file for clip in clips if (file := caption_file(clip))}
     manifests = [
         path
@@ -142,11 +147,11 @@ def read_folder(folder: Path, leaving_out: Path | None) -> list[CaptionedClip]:
     return [CaptionedClip(clip, read_text(file).strip()) for clip, file in captions.items()]
 
 
-def read_dataset(data: PathLike, leaving_out: Path | None = None) -> list[CaptionedClip]:
+def read_dataset(data: PathLike) -> list[CaptionedClip]:
     """A manifest, or a folder with a .txt beside each clip or else with one manifest."""
     path = Path(data)
     if path.is_dir():
-        clips = read_folder(path, leaving_out)
+        clips = read_folder(path)
     elif existing_file(path).suffix.lower() in MANIFEST_SUFFIXES:
         clips = read_manifest(path)
     else:

@@ -10,7 +10,7 @@ from typing import BinaryIO, TypeAlias, TypeGuard
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-PARTIAL_NAMES = ".flowwarp-*.partial"
+PARTIAL_NAMES = ".flowwarp-*.partial"  # folders, which only a kill leaves behind
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif", ".wmv", ".flv", ".ogv"),
     *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".mxf", ".3gp", ".y4m"),
@@ -50,18 +50,17 @@ def check_output(name: PathLike, *inputs: object) -> None:
 def renamed_when_done(name: PathLike) -> Iterator[Path]:
     """A path to make a file or a folder at, which takes the given name unless that fails."""
     path = Path(name).resolve()
-    partial = path.with_name(PARTIAL_NAMES.replace("*", secrets.token_hex(8)))
+    scratch = path.with_name(PARTIAL_NAMES.replace("*", secrets.token_hex(8)))
     try:
-        yield partial
-        partial.replace(path)
+        scratch.mkdir()
+        yield scratch / "new"
+        (scratch / "new").replace(path)
     except OSError as error:
-        if error.errno is None or error.filename not in (None, str(partial)):
+        if error.errno is None or not str(error.filename or scratch).startswith(str(scratch)):
             raise
         raise OSError(error.errno, error.strerror, str(name)) from error
     finally:
-        if partial.is_dir():
-            shutil.rmtree(partial)
-        partial.unlink(missing_ok=True)
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 @contextlib.contextmanager

@@ -1,12 +1,13 @@
 """Safetensors files, with errors that name them, and written whole or not at all."""
 
 import contextlib
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from torch import Tensor
 
-from flowwarp.media.files import PathLike, atomic_write, existing_file
+from flowwarp.media.files import PathLike, check_output, existing_file, renamed_when_done
 
 
 @contextlib.contextmanager
@@ -32,5 +33,12 @@ def write_tensors(name: PathLike, tensors: Mapping[str, Tensor], header: dict[st
     import safetensors.torch
 
     packed = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
-    with atomic_write(name) as file:
-        file.write(safetensors.torch.save(packed, header))
+    check_output(name)
+    with renamed_when_done(name) as partial:
+        try:
+            safetensors.torch.save_file(packed, partial, header)  # with no copy in memory
+        except safetensors.SafetensorError as error:
+            raise OSError(f"{name}: could not be written ({error})") from error
+        partial.chmod(partial.parent.stat().st_mode & 0o666)  # the usual; safetensors' is private
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from flowwarp.media.clips import Clip
+from flowwarp.media.datasets import NOISES
 from flowwarp.media.files import PathLike, atomic_folder, atomic_write, existing_file
 from flowwarp.media.frames import Frame, on_host
 from flowwarp.motion.estimators import Estimator
@@ -18,7 +19,7 @@ from flowwarp.noise.field import Field
 from flowwarp.noise.latents import Plan, Reduction, pool, reduce_in_time
 from flowwarp.noise.presets import LatentSpec
 
-NOISES, FLOWS, CLIP, FIRST_FRAME = "noises.npy", "flows_dxdy.npy", "input.mp4", "first_frame.png"
+FLOWS, CLIP, FIRST_FRAME = "flows_dxdy.npy", "input.mp4", "first_frame.png"
 CLIP_FPS = 12
 
 

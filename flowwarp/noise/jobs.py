@@ -1,6 +1,8 @@
 """A clip on disk becomes noise on disk: one clip, or a whole dataset."""
 
 import dataclasses
+import functools
+import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,16 +14,16 @@ from torch.utils.data import DataLoader, Dataset
 
 from flowwarp.media.clips import Clip
 from flowwarp.media.datasets import find_clips
-from flowwarp.media.files import check_output
+from flowwarp.media.files import atomic_folder, atomic_write, check_output
 from flowwarp.media.noise_file import read_settings, save_noise
 from flowwarp.motion.estimators import make_estimator
 from flowwarp.noise.field import choose_seed, named_seed
 from flowwarp.noise.from_video import open_clips, warp_video
-from flowwarp.noise.gwtf import NOISES
 from flowwarp.noise.latents import Plan
 from flowwarp.noise.presets import PRESETS
 
 FORMATS = ("safetensors", "gwtf")
+RECORD = "flowwarp.json"  # in a gwtf folder, what a noise file has in its header
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,30 +67,19 @@ class Job:
 
     def run(self, video: Path, output: Path, seed: int, **extras: Any) -> tuple[Clip, Tensor]:
         """`extras` are warp_video's `preview` and `progress`."""
-        if self.format == "gwtf":
-            extras["gwtf_folder"] = output
-        else:
-            check_output(output, video, self.raft_weights)
         [clip], _ = open_clips(video, PRESETS[self.model], *self.shape, self.whole_clip)
-        noise = warp_video(
-            clip,
-            self.model,
-            seed=seed,
-            device=self.device,
-            raft_weights=self.raft_weights,
-            **self.options,
-            **extras,
-        )
+        extras |= {"seed": seed, "device": self.device, "raft_weights": self.raft_weights}
+        warp = functools.partial(warp_video, clip, self.model, **self.options, **extras)
+        record: dict[str, Any] = self.settings | {"seed": seed, "seconds": clip.seconds}
+        record["source_bytes"] = video.stat().st_size if video.is_file() else None
         if self.format != "gwtf":
-            source_bytes = video.stat().st_size if video.is_file() else None
-            save_noise(
-                output,
-                noise,
-                seed=seed,
-                seconds=clip.seconds,
-                source_bytes=source_bytes,
-                **self.settings,
-            )
+            check_output(output, video, self.raft_weights)
+            save_noise(output, noise := warp(), **record)
+            return clip, noise
+        with atomic_folder(output) as folder:
+            noise = warp(gwtf_folder=folder)
+            with atomic_write(folder / RECORD) as file:
+                file.write(json.dumps({name: str(v) for name, v in record.items()}).encode())
         return clip, noise
 
 
@@ -110,9 +101,7 @@ class Precomputation(Dataset[Result]):
         self.is_seeded = seed is not None
         options = job.options
         make_estimator(options["flow"], job.raft_weights, options["still_threshold"], job.device)
-        if job.format == "gwtf" and output.resolve() == folder.resolve():
-            raise ValueError(f"{output}: these outputs hold videos, so they need another folder")
-        clips = find_clips(folder, leaving_out=output)
+        clips = find_clips(folder)
         targets: dict[str, Path] = {}
         for clip in clips:
             if (other := targets.setdefault(str(self.target(clip)).casefold(), clip)) != clip:
@@ -143,13 +132,17 @@ class Precomputation(Dataset[Result]):
 
     def is_done(self, clip: Path, target: Path, seed: int) -> bool:
         """An output is whole if it exists. One that was made another way is never replaced."""
-        if self.job.format == "gwtf" or not target.exists():
-            return (target / NOISES).exists()
-        stored = read_settings(target)
+        if not target.exists():
+            return False
+        is_folder = self.job.format == "gwtf"
+        stored = json.loads((target / RECORD).read_bytes()) if is_folder else read_settings(target)
         for name, value in (self.job.settings | ({"seed": seed} if self.is_seeded else {})).items():
             if stored.get(name) != str(value):
                 raise ValueError(f"{target}: it was made with another {name}; delete it to redo it")
-        return stored.get("source_bytes") == str(clip.stat().st_size)
+        is_current = stored.get("source_bytes") == str(clip.stat().st_size)
+        if is_folder and not is_current:
+            raise ValueError(f"{target}: its clip has changed; delete it to redo it")
+        return bool(is_current)
 
     def run(self, workers: int) -> Iterator[Result]:
         """Each clip's result, as it comes. `failures` lists those of this run."""

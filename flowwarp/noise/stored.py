@@ -5,6 +5,7 @@ from pathlib import Path
 from torch import Tensor
 
 from flowwarp.media import noise_file
+from flowwarp.media.datasets import NOISES
 from flowwarp.media.files import PathLike, existing_file
 from flowwarp.noise import gwtf
 from flowwarp.noise.latents import Reduction
@@ -16,18 +17,18 @@ PICKLE_SUFFIXES = (".pkl", ".pickle", ".pt", ".pth")
 def is_stored_noise(path: Path) -> bool:
     """Whether a path is for `load_noise`, rather than a clip."""
     if path.is_dir():
-        return (path / gwtf.NOISES).exists()
+        return (path / NOISES).exists()
     return path.suffix.lower() in (".safetensors", ".npy", *PICKLE_SUFFIXES)
 
 
 def gwtf_array(path: Path) -> Path | None:
     """The noise array of a Go-with-the-Flow folder, or None for a noise file."""
     if path.is_dir():
-        return path / gwtf.NOISES
+        return path / NOISES
     if path.suffix.lower() in PICKLE_SUFFIXES:
         raise ValueError(
             f"{path}: a pickle can run code, so flowwarp opens none. In place of a "
-            f"Go-with-the-Flow cartridge, give the folder with {gwtf.NOISES} that its "
+            f"Go-with-the-Flow cartridge, give the folder with {NOISES} that its "
             "make_warped_noise.py or `flowwarp warp --format gwtf` writes"
         )
     return path if path.suffix.lower() == ".npy" else None

@@ -1,6 +1,7 @@
 """CogVideoX 2B, 5B and 1.5, from text or from an image."""
 
 import dataclasses
+import warnings
 from typing import Any
 
 import torch
@@ -45,10 +46,18 @@ class CogVideoX(Family):
         return int(self.config.patch_size)
 
     def check_shape(self, size: tuple[int, int], num_frames: int) -> None:
+        # From an even number of latent frames, the VAE decodes three frames too many.
+        dataclasses.replace(self.spec, temporal=2 * self.spec.temporal).latent_frames(num_frames)
         super().check_shape(size, num_frames)
         own = self.configured_size
         if self.config.use_learned_positional_embeddings and size != own:
             raise ValueError("this model makes only {}x{}, got {}x{}".format(*own, *size))
+        if self.config.use_learned_positional_embeddings and num_frames != self.spec.num_frames:
+            warnings.warn(
+                f"at other than {self.spec.num_frames} frames, this model runs without the "
+                "position embedding that it learned",
+                stacklevel=1,
+            )
         if self.config.patch_size_t and (size[0] > own[0] or size[1] > own[1]):
             raise ValueError("this model makes at most {}x{}, got {}x{}".format(*own, *size))
 

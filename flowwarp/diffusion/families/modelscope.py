@@ -16,5 +16,9 @@ class ModelScope(UNetFamily):
         weights, settings = lora_file.read_lora(path, "unet")
         if weights:
             config = peft.LoraConfig(**settings)
-            peft.inject_adapter_in_model(config, self.denoiser, adapter_name)
-            peft.set_peft_model_state_dict(self.denoiser, weights, adapter_name)
+            peft.inject_adapter_in_model(
+                config, self.denoiser, adapter_name, low_cpu_mem_usage=True
+            )
+            peft.set_peft_model_state_dict(
+                self.denoiser, weights, adapter_name, low_cpu_mem_usage=True
+            )
