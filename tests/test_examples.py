@@ -62,8 +62,8 @@ def test_the_tiny_model_trains_is_fine_tuned_and_is_measured(tmp_path):
     )
     command = [sys.executable, scripts / "proof.py", tmp_path / "model", tmp_path, "0.004"]
     subprocess.run(command, check=True)
-    assert flowwarp.read_video(tmp_path / "side-by-side.mp4").shape == (17, 3, 256, 512)
-    assert (tmp_path / "tables.md").read_text("utf-8").count("| with the LoRA |") == 5
+    assert flowwarp.read_video(tmp_path / "side-by-side.mp4").shape == (17, 3, 288, 576)
+    assert (tmp_path / "tables.md").read_text("utf-8").count("| with the LoRA |") == 6
 
 
 def test_the_tiny_models_judge_finds_a_slide_and_knows_flicker():

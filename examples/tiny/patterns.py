@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-SIZE, FRAMES, FPS = (64, 64), 17, 16
+SIZE, FRAMES, FPS = (96, 96), 17, 16
+PRETRAINING_SIZE = 64, 64
 DIRECTIONS = 8
 SPEED = 2  # pixels a frame, which is one latent cell a latent frame
 WAVES, WAVELENGTHS = 12, (28, 56)  # pixels

@@ -15,7 +15,7 @@ import tokenizers
 import torch
 import torch.nn.functional as F
 import transformers
-from patterns import CAPTIONS, SPEED, some_clips
+from patterns import CAPTIONS, PRETRAINING_SIZE, SPEED, some_clips
 from torch import Tensor, nn
 
 from flowwarp.diffusion.families import family_of
@@ -104,7 +104,9 @@ def fit(
 
 def train_vae(vae: diffusers.AutoencoderKLWan, steps: int) -> None:
     def loss_at(done: float) -> Tensor:
-        clips, *_ = some_clips(4, 9, (32, 32)) if done < 0.85 else some_clips(4, 13)
+        clips, *_ = (
+            some_clips(4, 9, (32, 32)) if done < 0.85 else some_clips(4, 13, PRETRAINING_SIZE)
+        )
         pixels = clips.transpose(1, 2) / 127.5 - 1
         latents = vae.encode(pixels).latent_dist.mode()
         # The decoder must put up with the errors that a transformer makes.
@@ -113,7 +115,8 @@ def train_vae(vae: diffusers.AutoencoderKLWan, steps: int) -> None:
 
     fit("VAE", loss_at, steps, adam(vae.parameters(), 3e-3))
     with torch.no_grad():
-        latents = vae.encode(some_clips(32)[0].transpose(1, 2) / 127.5 - 1).latent_dist.mode()
+        clips, *_ = some_clips(32, size=PRETRAINING_SIZE)
+        latents = vae.encode(clips.transpose(1, 2) / 127.5 - 1).latent_dist.mode()
     deviation, mean = torch.std_mean(latents, (0, 2, 3, 4))
     vae.register_to_config(latents_mean=mean.tolist(), latents_std=deviation.tolist())
 
@@ -147,7 +150,8 @@ def aim_heads_at_neighbours(transformer: diffusers.WanTransformer3DModel) -> Non
 
 def train_transformer(pipe: diffusers.WanPipeline, clips: int, steps: int) -> None:
     family, transformer = family_of(pipe), pipe.transformer
-    groups = (some_clips(len(CAPTIONS)) for _ in range(math.ceil(clips / len(CAPTIONS))))
+    rounds = range(math.ceil(clips / len(CAPTIONS)))
+    groups = (some_clips(len(CAPTIONS), size=PRETRAINING_SIZE) for _ in rounds)
     encoded = [(family.encode(frames), moves) for frames, _, moves in groups]
     latents, velocities = map(torch.cat, zip(*encoded, strict=True))
     with torch.no_grad():

@@ -13,7 +13,16 @@ from pathlib import Path
 import diffusers
 import torch
 import torch.nn.functional as F
-from patterns import DIRECTIONS, FPS, FRAMES, SIZE, measure_slide, sliding, some_clips
+from patterns import (
+    DIRECTIONS,
+    FPS,
+    FRAMES,
+    PRETRAINING_SIZE,
+    SIZE,
+    measure_slide,
+    sliding,
+    some_clips,
+)
 from torch import Tensor
 
 import flowwarp
@@ -21,7 +30,7 @@ from flowwarp.diffusion import generate, load_pipeline
 from flowwarp.diffusion.families import family_of
 from flowwarp.media.video import write_video
 
-TRAINING_CLIPS, STEPS, HELD_OUT_CLIPS, BATCH = 1000, 600, 128, 8
+TRAINING_CLIPS, STEPS, HELD_OUT_CLIPS, BATCH = 600, 300, 96, 8
 DEGRADATIONS = (0, 0.2, 0.5, 1)
 SAMPLING_STEPS, GUIDANCE = 20, 1.0
 SHAPE = ["--size", "{}x{}".format(*SIZE), "--num-frames", FRAMES]
@@ -54,14 +63,17 @@ def transfer_motion(model: str, folder: Path) -> None:
     paths = "--model", model, "--lora", folder / "lora", "--motion", driving, "-o", made
     flowwarp_command("generate", *paths, *SHAPE, *settings.split())
     pair = torch.cat([flowwarp.read_video(path) for path in (driving, made)], -1)
-    write_video(folder / "side-by-side.mp4", F.interpolate(pair, scale_factor=4, mode="bicubic"), 8)
+    write_video(folder / "side-by-side.mp4", F.interpolate(pair, scale_factor=3, mode="bicubic"), 8)
 
 
 def following(
     pipe: diffusers.WanPipeline, noise: Tensor, captions: list[str], moves: Tensor
 ) -> str:
     options = {"num_inference_steps": SAMPLING_STEPS, "guidance_scale": GUIDANCE}
-    videos = generate(pipe, noise=noise, prompt=captions, output_type="pt", **options).frames
+    videos = (
+        generate(pipe, noise=one, prompt=caption, output_type="pt", **options).frames[0]
+        for one, caption in zip(noise, captions, strict=True)
+    )
     found, coherence = zip(*map(measure_slide, videos), strict=True)
     velocities = torch.stack(found)
     follows = torch.cosine_similarity(velocities, moves) > math.cos(math.pi / DIRECTIONS)
@@ -82,18 +94,28 @@ def tables(model: str, lora: Path, count: int) -> str:
     as_in_training = torch.stack([flowwarp.degrade(one, torch.rand(()).item()) for one in warped])
     quantiles = torch.rand(count)
 
-    motion = ["| Model | γ | Follows | Error, px a frame | Coherence |", "|---" * 5 + "|"]
+    small = flowwarp.warp_video(
+        clips[..., : PRETRAINING_SIZE[0], : PRETRAINING_SIZE[1]], family.spec, degradation=0.5
+    )
+
+    def loss(noise: Tensor) -> str:
+        items = clips, noise, captions, quantiles
+        each = (family.loss(family.denoiser, *(x[n : n + 1] for x in items)) for n in range(count))
+        return f"{sum(each) / count:.3f}"
+
+    motion = ["| Model | Side | γ | Follows | Error, px a frame | Coherence |", "|---" * 6 + "|"]
     losses = ["| Model | Loss, γ from U(0, 1) | γ 0 | γ 1 |", "|---" * 4 + "|"]
     for name in ("base", "with the LoRA"):
         if name != "base":
             pipe.load_lora_weights(lora)
-        for gamma, noise in degraded.items():
-            motion.append(f"| {name} | {gamma} | {following(pipe, noise, captions, moves)} |")
-        cells = (
-            f"{family.loss(family.denoiser, clips, noise, captions, quantiles):.3f}"
-            for noise in (as_in_training, degraded[0], degraded[1])
-        )
-        losses.append(f"| {name} | {' | '.join(cells)} |")
+        for gamma, noise in (*degraded.items(), (0.5, small)):
+            side, cells = (
+                noise.shape[-1] * family.spec.spatial,
+                following(pipe, noise, captions, moves),
+            )
+            motion.append(f"| {name} | {side} | {gamma} | {cells} |")
+        cells = " | ".join(map(loss, (as_in_training, degraded[0], degraded[1])))
+        losses.append(f"| {name} | {cells} |")
     return "\n".join([*motion, "", *losses, ""])
 
 
