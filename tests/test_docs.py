@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from scenes import panning, write_clip
-from tiny_pipelines import lora_file, wan
+from tiny_pipelines import lora_file, text_to_image, wan
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -24,6 +24,8 @@ def test_page(page, tmp_path, monkeypatch):
         Path("clips").mkdir()
         shutil.copy("clip.mp4", "clips")
         Path("clips/clip.txt").write_text("a cat")
+    if "my-image-model" in text:
+        text_to_image().save_pretrained("my-image-model")
     for code in re.findall(r"(?s)```python\n(.*?)```", text):
         exec(code, {})
     links = re.findall(r"\]\((?!https:|#)([^)#]+)", text)

@@ -9,10 +9,10 @@ from scenes import panning, texture, write_clip
 from tiny_pipelines import (
     FRAMES,
     SIZE,
-    image_unet,
     lora_file,
     motion_adapter,
-    stable_diffusion_parts,
+    predict_zero,
+    text_to_image,
     tiny,
 )
 
@@ -46,10 +46,6 @@ def test_each_video_of_a_batch_follows_its_own_noise():
     noise = noise_for(pipe)
     both = generate(pipe, noise=torch.stack([noise, -noise]), **QUICK | {"prompt": ["a cat"] * 2})
     torch.testing.assert_close(both.frames[1], generate(pipe, noise=-noise, **QUICK).frames[0])
-
-
-def predict_zero(_model, _inputs, output):
-    output[0].zero_()
 
 
 NOISY = [
@@ -250,6 +246,17 @@ def test_an_image_chooses_the_pipeline_for_weights_that_work_both_ways(run, name
     assert "ImageToVideo" not in type(run(f"{name}-i2v", "")[0]).__name__
 
 
+def test_keyframes_alone_and_with_motion(folder, saved, run):
+    _, arguments = run("wan2.1", "--keyframe 0=first.png --keyframe -1=first.png --swap-share 0.2")
+    assert list(arguments["keyframes"]) == [0, -1]
+    assert arguments["flexti2v"].share == 0.2
+    speeds = [motion.forward[0, 0].median().item() for motion in arguments["flows"]]
+    assert speeds == pytest.approx([4 * 2 * 64 / 96] * 2, abs=0.3)
+    flags = "--keyframe 4=first.png --size 32x32 --num-frames 5 --prompt a --steps 2 -o alone.mp4"
+    main(["generate", "--model", str(saved("ltx")), *flags.split()])
+    assert flowwarp.read_video("alone.mp4").shape == (5, 3, 32, 32)
+
+
 def test_stored_noise_is_degraded_once(run):
     flowwarp.save_noise("pure.safetensors", warped(0))
     flowwarp.save_noise("loose.safetensors", warped(0.7), degradation=0.7)
@@ -296,8 +303,7 @@ def test_wans_vae_stays_in_float32(run):
 
 
 def test_animatediff_is_put_together_from_an_image_model_and_a_motion_adapter(folder):
-    parts = stable_diffusion_parts() | {"safety_checker": None, "feature_extractor": None}
-    diffusers.StableDiffusionPipeline(unet=image_unet(), **parts).save_pretrained("sd")
+    text_to_image().save_pretrained("sd")
     motion_adapter().save_pretrained("adapter")
     flags = "--model sd --motion-adapter adapter --motion clip.mp4 --prompt cat --steps 2"
     main(["generate", *flags.split(), "-o", "out.mp4"])
@@ -324,6 +330,12 @@ def test_animatediff_is_put_together_from_an_image_model_and_a_motion_adapter(fo
         ("wan2.1", "-o clip.mp4", "this is an input"),
         ("wan2.1", "-o out.gif", "must end in .mp4"),
         ("wan2.1", "--model .", "not a diffusers pipeline's folder"),
+        ("wan2.1", "--keyframe first.png", "expected FRAME=IMAGE"),
+        ("wan2.1", "--keyframe 9=first.png", "not one of the video's frames"),
+        ("wan2.1", "--keyframe 0=absent.png", "absent.png: no such file"),
+        ("wan2.1", "--keyframe 0=first.png --keyframe 0=first.png", "has two images"),
+        ("wan2.1", "--keyframe 0=first.png --swap-share 2", "share must be from 0 to 1"),
+        ("wan2.1-i2v", "--keyframe 0=first.png", "need a text-to-video pipeline"),
         ("wan2.1", "--model ./absent", "absent: no such folder"),
         ("wan2.1", "--true-guidance 2", "has no --true-guidance"),
         ("hunyuan", "--negative-prompt dog", "only with --true-guidance"),

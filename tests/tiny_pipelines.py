@@ -40,7 +40,7 @@ def t5(kind="T5"):
     config = getattr(transformers, f"{kind}Config")(
         vocab_size=len(WORDS), d_model=TEXT, d_kv=4, d_ff=8, num_layers=1, num_heads=1
     )
-    encoder = getattr(transformers, f"{kind}EncoderModel")(config)
+    encoder = getattr(transformers, f"{kind}EncoderModel")(config).eval()
     return {"text_encoder": encoder, "tokenizer": tokenizer()}
 
 
@@ -238,6 +238,20 @@ def image_unet():
     )
 
 
+NO_CHECKER = {"safety_checker": None, "feature_extractor": None, "requires_safety_checker": False}
+
+
+def text_to_image():
+    parts = stable_diffusion_parts() | NO_CHECKER
+    return diffusers.StableDiffusionPipeline(unet=image_unet(), **parts)
+
+
+def unconditional():
+    blocks = {"down_block_types": ("DownBlock2D",) * 2, "up_block_types": ("UpBlock2D",) * 2}
+    model = diffusers.UNet2DModel(32, block_out_channels=(8, 8), norm_num_groups=2, **blocks)
+    return diffusers.DDPMPipeline(model, diffusers.DDPMScheduler())
+
+
 def motion_adapter():
     return diffusers.MotionAdapter(
         block_out_channels=(8, 8),
@@ -312,3 +326,8 @@ def lora_file(path, name, prefix=None):
     prefix = f"{family.denoiser_name}." if prefix is None else prefix
     safetensors.torch.save_file({prefix + key: value for key, value in weights.items()}, path)
     return family.pipe
+
+
+def predict_zero(_model, _inputs, output):
+    """A forward hook."""
+    output[0].zero_()

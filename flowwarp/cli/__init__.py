@@ -10,6 +10,7 @@ import click
 from flowwarp.cli.doctor import doctor
 from flowwarp.cli.finetune import finetune
 from flowwarp.cli.generate import generate
+from flowwarp.cli.restyle import restyle
 from flowwarp.cli.warp import warp
 from flowwarp.version import __version__
 
@@ -17,7 +18,7 @@ INTERRUPTED = 130  # as shells report Ctrl-C
 
 
 @click.group(
-    commands=[warp, generate, finetune, doctor],
+    commands=[warp, generate, finetune, restyle, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="flowwarp")

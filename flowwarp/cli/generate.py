@@ -1,5 +1,7 @@
-"""`flowwarp generate`: a video model follows the motion of a clip or of stored noise."""
+"""`flowwarp generate`: a video model follows a clip's motion, passes through keyframes, or both."""
 
+import dataclasses
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -7,38 +9,53 @@ from typing import Any
 import click
 import torch
 
-from flowwarp.cli.options import (
-    FILE,
-    clip_options,
-    hide_loading_bars_from_logs,
-    model_option,
-    parse_device,
-    say_if_trimmed,
-)
+from flowwarp.cli import options
+from flowwarp.cli.options import FILE
 from flowwarp.diffusion import sampling
-from flowwarp.diffusion.direction import TASKS, from_clip, from_stored
-from flowwarp.diffusion.loading import OFFLOADS, Source, place
+from flowwarp.diffusion.direction import TASKS, Director
+from flowwarp.diffusion.family import Family
+from flowwarp.diffusion.flexti2v import FlexTI2V
+from flowwarp.diffusion.loading import Source, place
 from flowwarp.diffusion.lora import find_lora, load_lora
 from flowwarp.media.clips import read_video
-from flowwarp.media.files import check_output
+from flowwarp.noise import gwtf
 from flowwarp.noise.field import choose_seed
 from flowwarp.noise.latents import REDUCTIONS, Reduction
-from flowwarp.noise.stored import is_stored_noise
 
-DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+
+def parse_keyframes(_context: object, _option: object, texts: tuple[str, ...]) -> dict[int, Path]:
+    keyframes: dict[int, Path] = {}
+    for text in texts:
+        if not (match := re.fullmatch(r"(-?\d+)=(.+)", text)):
+            raise click.BadParameter(f"expected FRAME=IMAGE, such as 0=first.png, got {text!r}")
+        if int(match[1]) in keyframes:
+            raise click.BadParameter(f"frame {match[1]} has two images")
+        keyframes[int(match[1])] = Path(match[2]).expanduser()  # no shell does that after "0="
+    return keyframes
 
 
 @click.command(context_settings={"show_default": True})
-@model_option
-@click.option(
-    "--motion",
-    type=FILE,
-    required=True,
-    help="A clip, a noise file, or an output folder of Go-with-the-Flow's.",
-)
+@options.model_option
 @click.option("--prompt", required=True, help="What the video should show.")
-@click.option("-o", "--output", type=FILE, required=True, help="The .mp4 file to write.")
+@options.video_output_option
+@click.option(
+    "--motion", type=FILE, help="A clip, a noise file, or an output folder of Go-with-the-Flow's."
+)
 @click.option("--image", type=FILE, help="The first frame. Default, if one is needed: the clip's.")
+@click.option(
+    "--keyframe",
+    "keyframes",
+    multiple=True,
+    callback=parse_keyframes,
+    metavar="FRAME=IMAGE",
+    help="An image for a text-to-video model to pass through; -1 is the end. May be repeated.",
+)
+@click.option(
+    "--swap-share", default=FlexTI2V.share, help="Of other frames' cells, for a keyframe's."
+)
+@click.option(
+    "--swap-steps", default=FlexTI2V.steps, type=float, help="In which to swap, out of 20."
+)
 @click.option(
     "--lora",
     "loras",
@@ -64,48 +81,29 @@ DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 @click.option(
     "--reduction", type=click.Choice(REDUCTIONS), help="Default: the LoRA's, or else nearest."
 )
-@clip_options
+@options.clip_options
 @click.option(
     "--fps", type=float, help="Of the clip's window and the output. Default: the model's."
 )
-@click.option("--negative-prompt", help="What the video should not show.")
-@click.option(
-    "--steps", "num_inference_steps", type=click.IntRange(1), help="Default: the pipeline's."
-)
-@click.option("--guidance", "guidance_scale", type=float, help="Default: the pipeline's.")
 @click.option(
     "--true-guidance", "true_cfg_scale", type=float, help="HunyuanVideo's, for a negative prompt."
 )
-@click.option("--seed", type=int, help="Default: a random one, which is printed.")
 @click.option("--keep-scheduler", is_flag=True, help="Even if it would wash the noise out.")
-@click.option("--device", callback=parse_device, help="Default: a GPU, if there is one.")
-@click.option("--dtype", type=click.Choice(list(DTYPES)), help="Default: bf16; fp32 on a CPU.")
-@click.option(
-    "--offload",
-    type=click.Choice(OFFLOADS),
-    default="none",
-    help="Keep idle models, or idle layers, in main memory.",
-)
-@click.option("--vae-tiling", is_flag=True, help="Decode in tiles, to save memory.")
+@options.sampling_options
 def generate(
     model: str,
-    motion: Path,
     output: Path,
+    motion: Path | None,
     image: Path | None,
+    keyframes: dict[int, Path],
+    swap_share: float,
+    swap_steps: float,
     loras: tuple[str, ...],
     low_noise_lora: str | None,
     lora_scale: float,
     motion_adapter: str | None,
     task: str,
-    degradation: float | None,
     reduction: Reduction | None,
-    size: tuple[int, int] | None,
-    num_frames: int | None,
-    fps: float | None,
-    whole_clip: bool,
-    flow: str,
-    raft_weights: Path | None,
-    still_threshold: float,
     seed: int | None,
     device: torch.device,
     dtype: str | None,
@@ -113,45 +111,39 @@ def generate(
     vae_tiling: bool,
     **arguments: Any,
 ) -> None:
-    """Generate a video that moves as a clip does."""
+    """Generate a video that moves as a clip does, passes through given images, or both."""
     from flowwarp.media.video import write_video
 
-    check_output(output, motion, motion / "input.mp4", image)
-    if output.suffix.lower() != ".mp4":
-        raise click.UsageError(f"{output}: the output's name must end in .mp4")
-    if task == "edit" and image is None:
+    options.check_video_output(output, motion, motion and motion / gwtf.CLIP)
+    if motion is None and not keyframes:
+        raise click.UsageError("give --motion, --keyframe or both")
+    if keyframes and (image or arguments["keep_scheduler"]):
+        raise click.UsageError("--keyframe goes with neither --image nor --keep-scheduler")
+    if task == "edit" and image is None and 0 not in keyframes:
         raise click.UsageError("--task edit needs --image, the clip's first frame with your edit")
     seed, found = choose_seed(seed), [find_lora(lora) for lora in loras]
     if low_noise_lora:
         found.append(find_lora(low_noise_lora)._replace(denoiser="transformer_2"))
-    reduction = reduction or next((lora.reduction for lora in found if lora.reduction), None)
-    usual = TASKS[task] if all(lora.knows_degradation for lora in found) else 0.0
 
     # All that can be refused is, before the weights load.
     source = Source(model, image is not None, motion_adapter)
     outline = source.family(source.outline())
-    if "true_cfg_scale" not in outline.parameters:
-        if arguments["true_cfg_scale"] is not None:
-            raise click.UsageError("this model has no --true-guidance; use --guidance")
-    elif arguments["negative_prompt"] and (arguments["true_cfg_scale"] or 1) <= 1:
-        raise click.UsageError(
-            "this model heeds --negative-prompt only with --true-guidance over 1"
-        )
-    if is_stored_noise(motion):
-        direction = from_stored(motion, outline, degradation, usual, reduction, seed)
-        shape = outline.video_shape(direction.noise)
-        if (size or shape[0], num_frames or shape[1]) != shape:
-            raise ValueError("{}: it is for {} frames of {}x{}".format(motion, shape[1], *shape[0]))
-        footage = outline.footage(*shape, fps)
-    else:
-        footage = outline.footage(size, num_frames, fps)
-        gamma = usual if degradation is None else degradation
-        estimator = {"flow": flow, "raft_weights": raft_weights, "still_threshold": still_threshold}
-        direction = from_clip(
-            motion, outline.spec, footage, gamma, reduction, seed, whole_clip, **estimator
-        )
-    size, num_frames, outline.fps = footage
-    if image is not None:
+    check_guidance(outline, arguments["negative_prompt"], arguments["true_cfg_scale"])
+    names = [field.name for field in dataclasses.fields(Director) if field.name in arguments]
+    director = Director(
+        family=outline,
+        seed=seed,
+        usual_degradation=TASKS[task] if all(lora.knows_degradation for lora in found) else 0.0,
+        reduction=reduction or next((lora.reduction for lora in found if lora.reduction), None),
+        **{name: arguments.pop(name) for name in names},
+    )
+    direction = director.direct(motion)
+    size, num_frames, outline.fps = direction.footage
+    if keyframes:
+        sampling.fitted_keyframes(keyframes, outline, size, num_frames)
+        settings = FlexTI2V(share=swap_share, steps=swap_steps)
+        arguments.update(keyframes=keyframes, flexti2v=settings, flows=director.motions(direction))
+    elif image is not None:
         arguments["image"] = sampling.fitted_images(image, size)
     elif outline.takes_image:
         if direction.source is None:
@@ -160,25 +152,33 @@ def generate(
     for lora in found:
         load_lora(outline.pipe, lora.path, denoiser=lora.denoiser)
     if direction.clip:
-        say_if_trimmed(direction.clip)
-    click.echo(
-        f"Generating {num_frames} frames of {size[0]}x{size[1]}, with degradation "
-        f"{direction.degradation:g} and seed {seed}."
-    )
+        options.say_if_trimmed(direction.clip)
+    held = f"degradation {direction.degradation:g} and " if motion else ""
+    click.echo(f"Generating {num_frames} frames of {size[0]}x{size[1]}, with {held}seed {seed}.")
 
-    hide_loading_bars_from_logs()
-    pipe = source.load(DTYPES[dtype or ("fp32" if device.type == "cpu" else "bf16")])
+    options.hide_loading_bars_from_logs()
+    pipe = source.load(options.dtype_for(dtype, device))
     for lora in found:
         load_lora(pipe, lora.path, scale=lora_scale, denoiser=lora.denoiser)
     place(pipe, device, offload, vae_tiling)
     pipe.set_progress_bar_config(disable=not sys.stderr.isatty())
+    arguments.update(height=size[0], width=size[1], num_frames=num_frames, noise=direction.noise)
     made = sampling.generate(
         pipe,
-        noise=direction.noise,
         generator=torch.Generator().manual_seed(seed),
         output_type="pt",
         **outline.rate_arguments(),
         **{name: value for name, value in arguments.items() if value is not None},
     )
-    write_video(output, sampling.frames_of(made), footage.fps)
+    write_video(output, sampling.frames_of(made), outline.fps)
     click.echo(f"Wrote {output}.")
+
+
+def check_guidance(family: Family, negative_prompt: str | None, true_scale: float | None) -> None:
+    if "true_cfg_scale" not in family.parameters:
+        if true_scale is not None:
+            raise click.UsageError("this model has no --true-guidance; use --guidance")
+    elif negative_prompt and (true_scale or 1) <= 1:
+        raise click.UsageError(
+            "this model heeds --negative-prompt only with --true-guidance over 1"
+        )

@@ -4,19 +4,24 @@ import importlib
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import click
 import torch
 
-from flowwarp.diffusion.loading import require_libraries
+from flowwarp.diffusion.loading import OFFLOADS, require_libraries
 from flowwarp.media.clips import Clip
+from flowwarp.media.files import check_output
 from flowwarp.motion.estimators import ESTIMATORS, STILL_THRESHOLD
+from flowwarp.noise.jobs import launch_shard
+
+Decorator: TypeAlias = Callable[[Any], Any]
 
 FILE = click.Path(path_type=Path, readable=False)
 SIZE = "HEIGHTxWIDTH"
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
 
 def parse_size(_context: object, _option: object, text: str | None) -> tuple[int, int] | None:
@@ -39,12 +44,22 @@ def parse_device(_context: object, _option: object, text: str | None) -> torch.d
     return device
 
 
-CLIP_OPTIONS = [
-    click.option("--size", callback=parse_size, metavar=SIZE, help="Default: the model's."),
-    click.option("--num-frames", type=int, help="Default: the model's."),
-    click.option(
-        "--whole-clip", is_flag=True, help="Speed a long clip up, instead of using its start."
-    ),
+def together(*options: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+model_option = click.option(
+    "--model", required=True, help="A diffusers pipeline's folder, or its name on the Hub."
+)
+video_output_option = click.option(
+    "-o", "--output", type=FILE, required=True, help="The .mp4 file to write."
+)
+flow_options = together(
     click.option(
         "--flow", type=click.Choice(ESTIMATORS), default="dis", help="The flow estimator."
     ),
@@ -56,16 +71,47 @@ CLIP_OPTIONS = [
         default=STILL_THRESHOLD,
         help="The least change, in grey levels, to call motion.",
     ),
-]
-model_option = click.option(
-    "--model", required=True, help="A diffusers pipeline's folder, or its name on the Hub."
+)
+clip_options = together(
+    click.option("--size", callback=parse_size, metavar=SIZE, help="Default: the model's."),
+    click.option("--num-frames", type=int, help="Default: the model's."),
+    click.option(
+        "--whole-clip", is_flag=True, help="Speed a long clip up, instead of using its start."
+    ),
+    flow_options,
+)
+sampling_options = together(
+    click.option("--negative-prompt", help="What the video should not show."),
+    click.option(
+        "--steps", "num_inference_steps", type=click.IntRange(1), help="Default: the pipeline's."
+    ),
+    click.option("--guidance", "guidance_scale", type=float, help="Default: the pipeline's."),
+    click.option("--seed", type=int, help="Default: a random one, which is printed."),
+    click.option("--device", callback=parse_device, help="Default: a GPU, if there is one."),
+    click.option("--dtype", type=click.Choice(list(DTYPES)), help="Default: bf16; fp32 on a CPU."),
+    click.option(
+        "--offload",
+        type=click.Choice(OFFLOADS),
+        default="none",
+        help="Keep idle models, or idle layers, in main memory.",
+    ),
+    click.option("--vae-tiling", is_flag=True, help="Decode in tiles, to save memory."),
 )
 
 
-def clip_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(CLIP_OPTIONS):
-        command = option(command)
-    return command
+def dtype_for(name: str | None, device: torch.device) -> torch.dtype:
+    return DTYPES[name or ("fp32" if device.type == "cpu" else "bf16")]
+
+
+def check_video_output(output: Path, *inputs: object) -> None:
+    check_output(output, *inputs)
+    if output.suffix.lower() != ".mp4":
+        raise click.UsageError(f"{output}: the output's name must end in .mp4")
+
+
+def progress_bar(length: int, label: str, items: Iterable[Any] | None = None) -> Any:
+    hidden = not sys.stderr.isatty() or launch_shard()[0] > 0
+    return click.progressbar(items, length=length, label=label, file=sys.stderr, hidden=hidden)
 
 
 def hide_loading_bars_from_logs() -> None:

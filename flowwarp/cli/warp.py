@@ -9,7 +9,7 @@ from typing import Any
 import click
 import torch
 
-from flowwarp.cli.options import FILE, clip_options, parse_device, say_if_trimmed
+from flowwarp.cli.options import FILE, clip_options, parse_device, progress_bar, say_if_trimmed
 from flowwarp.kernels.backends import backend_for
 from flowwarp.media.datasets import find_clips
 from flowwarp.media.files import check_output
@@ -94,14 +94,9 @@ def warp(
     return warp_one(job, video, output, preview, choose_seed(seed))
 
 
-def progress_bar(length: int) -> Any:
-    hidden = not sys.stderr.isatty() or launch_shard()[0] > 0
-    return click.progressbar(length=length, label="Warping", file=sys.stderr, hidden=hidden)
-
-
 def warp_one(job: Job, video: Path, output: Path, preview: Path | None, seed: int) -> None:
     backend = backend_for(job.device).name
-    with progress_bar(PERCENT) as bar:
+    with progress_bar(PERCENT, "Warping") as bar:
         clip, noise = job.run(
             video,
             output,
@@ -121,7 +116,7 @@ def warp_dataset(dataset: Precomputation, workers: int | None) -> None:
     if workers is None:
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         workers = cores // int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
-    with progress_bar(len(dataset)) as bar:
+    with progress_bar(len(dataset), "Warping") as bar:
         for result in dataset.run(workers):
             counts[result.outcome] += 1
             bar.update(1)

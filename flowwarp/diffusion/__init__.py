@@ -1,8 +1,19 @@
-"""Sampling from warped noise, and fine-tuning on it. diffusers is imported only on use."""
+"""Sampling with warped noise or keyframes, and fine-tuning. diffusers is imported only on use."""
 
+from flowwarp.diffusion.flexti2v import FlexTI2V
+from flowwarp.diffusion.framewise import restyle
+from flowwarp.diffusion.image_models import load_image_pipeline
 from flowwarp.diffusion.loading import load_pipeline
 from flowwarp.diffusion.lora import load_lora
 from flowwarp.diffusion.sampling import generate
 from flowwarp.diffusion.training import finetune
 
-__all__ = ["finetune", "generate", "load_lora", "load_pipeline"]
+__all__ = [
+    "FlexTI2V",
+    "finetune",
+    "generate",
+    "load_image_pipeline",
+    "load_lora",
+    "load_pipeline",
+    "restyle",
+]

@@ -7,9 +7,9 @@ Outside an adapter, latents and noise are float32 [B, T', C, h, w], and frames a
 import dataclasses
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +17,8 @@ from torch import Tensor
 
 from flowwarp.diffusion.noising import FlowMatching, Noising
 from flowwarp.noise.presets import Footage, LatentSpec
+
+StepEdit: TypeAlias = Callable[[Tensor, int], Tensor]  # of the pipeline's latents, after a step
 
 
 def batch_of(noise: Tensor, spec: LatentSpec) -> Tensor:
@@ -38,11 +40,24 @@ def lay_out(batch: Tensor, spec: LatentSpec) -> Tensor:
     return batch.transpose(1, 2).contiguous() if spec.layout == "BCTHW" else batch
 
 
+def laid_back(latents: Tensor, spec: LatentSpec, frames: int, cells: tuple[int, int]) -> Tensor:
+    """Undoes `lay_out`."""
+    if spec.layout == "BNC":
+        latents = latents.unflatten(1, (-1, *cells)).movedim(-1, 2)
+    return (latents.transpose(1, 2) if spec.layout == "BCTHW" else latents)[:, -frames:]
+
+
 def as_pillow(images: Tensor) -> list[Any]:
     """Of uint8 [B, 3, H, W]."""
     from PIL import Image
 
     return [Image.fromarray(image) for image in images.movedim(1, -1).cpu().numpy()]
+
+
+def converted(scheduler: Any, kind: Any, **changes: Any) -> Any:
+    """A `kind` with the scheduler's settings, where it has them. from_config warns of the rest."""
+    names = inspect.signature(kind).parameters
+    return kind(**{name: v for name, v in scheduler.config.items() if name in names} | changes)
 
 
 class Family(ABC):
@@ -112,6 +127,17 @@ class Family(ABC):
         dtype = torch.float32 if self.casts_latents else self.denoiser.dtype
         return lay_out(noise, self.spec).to(dtype)
 
+    def edit_after_steps(self, arguments: dict[str, Any], edit: StepEdit) -> None:
+        """Adds a callback to the pipeline's arguments, to run after any that they have."""
+        theirs, names = arguments.get("callback_on_step_end"), "callback_on_step_end_tensor_inputs"
+
+        def callback(pipe: Any, step: int, timestep: Any, tensors: dict[str, Any]) -> Any:
+            changed = theirs(pipe, step, timestep, dict(tensors)) if theirs else {}
+            return {**changed, "latents": edit(changed.get("latents", tensors["latents"]), step)}
+
+        wanted = getattr(theirs, "tensor_inputs", arguments.get(names, []))
+        arguments.update({"callback_on_step_end": callback, names: list({*wanted, "latents"})})
+
     def rate_arguments(self) -> dict[str, Any]:
         """What tells the pipeline the frame rate, if it asks."""
         return {}
@@ -120,10 +146,8 @@ class Family(ABC):
         """One like the pipeline's that adds no noise of its own."""
         from diffusers import FlowMatchEulerDiscreteScheduler
 
-        config = self.pipe.scheduler.config
-        return FlowMatchEulerDiscreteScheduler.from_config(
-            config, shift=self.shift, stochastic_sampling=False
-        )
+        changes = {"shift": self.shift, "stochastic_sampling": False}
+        return converted(self.pipe.scheduler, FlowMatchEulerDiscreteScheduler, **changes)
 
     @property
     def shift(self) -> float:

@@ -23,21 +23,24 @@ def require_libraries() -> None:
         raise ImportError(f"this needs {', '.join(missing)}: pip install 'flowwarp[diffusion]'")
 
 
+def read_index(model: PathLike) -> dict[str, Any]:
+    require_libraries()
+    import diffusers
+
+    if Path(model).exists() and not Path(model, "model_index.json").is_file():
+        raise ValueError(f"{model}: not a diffusers pipeline's folder, with model_index.json")
+    if not Path(model).exists() and not re.fullmatch(r"\w[^/]*(/[^/]+)?", os.fspath(model)):
+        raise FileNotFoundError(f"{model}: no such folder")  # nor can it be a Hub name
+    return dict(diffusers.DiffusionPipeline.load_config(os.fspath(model)))
+
+
 class Source:
     """Where a model is, and the pipeline that it calls for. Only its index has been read."""
 
     def __init__(self, model: PathLike, image: bool, motion_adapter: PathLike | None) -> None:
         """`image` asks for image-to-video from weights that can work either way."""
-        require_libraries()
-        import diffusers
-
-        self.model = os.fspath(model)
+        self.model, self.index = os.fspath(model), read_index(model)
         self.motion_adapter = motion_adapter and os.fspath(motion_adapter)
-        if Path(model).exists() and not Path(model, "model_index.json").is_file():
-            raise ValueError(f"{model}: not a diffusers pipeline's folder, with model_index.json")
-        if not Path(model).exists() and not re.fullmatch(r"\w[^/]*(/[^/]+)?", self.model):
-            raise FileNotFoundError(f"{model}: no such folder")  # nor can it be a Hub name
-        self.index = diffusers.DiffusionPipeline.load_config(self.model)
         name = AnimateDiff.text_to_video if motion_adapter else str(self.index.get("_class_name"))
         kind = family_named(name)
         if kind is None or name not in (kind.text_to_video, kind.image_to_video):
@@ -53,7 +56,7 @@ class Source:
         if image and name != kind.image_to_video:
             raise ValueError(f"{model}: it is a text-to-video model, and takes no image")
         self.family: type[Family] = kind
-        self.pipeline = getattr(diffusers, name)
+        self.pipeline = getattr(importlib.import_module("diffusers"), name)
 
     def part_outline(self, name: str) -> Any:
         """A model with no weights, a scheduler or a setting. None for a tokenizer and the like."""
@@ -104,7 +107,7 @@ def place(pipe: Any, device: torch.device, offload: str, vae_tiling: bool) -> No
         pipe.to(device)
     else:
         getattr(pipe, f"enable_{offload}_cpu_offload")(device=device)
-    if vae_tiling:
+    if vae_tiling and hasattr(pipe, "vae"):
         pipe.vae.enable_tiling()
 
 

@@ -1,4 +1,4 @@
-"""Running a stock pipeline from warped noise."""
+"""Running a stock pipeline from warped noise, from keyframes, or from both."""
 
 import contextlib
 from collections.abc import Mapping
@@ -9,10 +9,18 @@ import torch
 from torch import Tensor
 
 from flowwarp.diffusion.families import family_of
-from flowwarp.diffusion.family import as_pillow, batch_of
-from flowwarp.diffusion.schedulers import noise_kept
+from flowwarp.diffusion.family import Family, as_pillow, batch_of, laid_back, lay_out
+from flowwarp.diffusion.flexti2v import FlexTI2V
+from flowwarp.diffusion.keyframes import Keyframes, by_latent_frame
+from flowwarp.diffusion.schedulers import copy_set_for, noise_kept
 from flowwarp.media.files import is_path
 from flowwarp.media.frames import Frames, as_tensor
+from flowwarp.motion.fields import Motion
+from flowwarp.noise.field import choose_seed
+from flowwarp.noise.from_flows import checked_flows, motions_of
+from flowwarp.noise.latents import Plan
+
+GAVE_NAN = "the model gave NaN; it may need a wider dtype, such as bfloat16"
 
 
 def fitted_images(images: Any, size: tuple[int, int]) -> Tensor:
@@ -37,31 +45,39 @@ def count_videos(arguments: Mapping[str, Any]) -> int:
 
 
 def generate(
-    pipe: Any, *, noise: Tensor | None = None, keep_scheduler: bool = False, **arguments: Any
+    pipe: Any,
+    *,
+    noise: Tensor | None = None,
+    keyframes: Mapping[int, Any] | None = None,
+    flows: Any = None,
+    flexti2v: FlexTI2V | None = None,
+    keep_scheduler: bool = False,
+    **arguments: Any,
 ) -> Any:
-    """Call a diffusers video pipeline so that it starts from `noise`, and return its own output.
+    """Call a diffusers video pipeline with noise or keyframes, and return its own output.
 
     Args:
-        noise: [T', C, h, w], or a batch with an item for each video. It is used as it is, and sets
-            the size and the number of frames.
+        noise: [T', C, h, w] to start from, or a batch with an item for each video. It is used as it
+            is, and sets the size and the number of frames.
+        keyframes: images by the video frame that they are to be; -1 is the last. They need a
+            text-to-video pipeline.
+        flows: [T-1, 2, H, W], on any grid, for the keyframes to follow.
+        flexti2v: how the keyframes steer the other frames.
         keep_scheduler: sample as the pipeline would, even if that washes the noise out.
-        arguments: the pipeline's own. `image` may also be a path; it is fitted as clips are.
+        arguments: the pipeline's own. Any image may also be a path, and is fitted as clips are.
     """
-    if noise is None:
+    if not keyframes and (flows is not None or flexti2v):
+        raise ValueError("flows and flexti2v are for keyframes; noise from flows is warp_flows'")
+    if noise is None and not keyframes:
         return pipe(**arguments)
-    family = family_of(pipe)
-    size, num_frames = family.video_shape(noise)
-    batch = batch_of(noise, family.spec)
     if arguments.get("latents") is not None:
-        raise ValueError("pass noise or latents, not both")
-    if len(batch) != (videos := count_videos(arguments)):
-        raise ValueError(f"the call makes {videos} videos, and has noise for {len(batch)}")
-    if not batch.isfinite().all():
-        raise ValueError("the noise holds NaN or infinity")
-    for name, value in {"height": size[0], "width": size[1], "num_frames": num_frames}.items():
-        if arguments.get(name) not in (None, value):
-            raise ValueError(f"{name} is {arguments[name]}, but the noise is for {value}")
-        arguments[name] = value
+        raise ValueError("pass latents= as noise=, and not both")
+    family = family_of(pipe)
+    if flows is not None and not is_motions(flows):
+        flows = checked_flows(flows, "flows")
+    plan = plan_of(family, noise, flows, arguments)
+    batch = None if noise is None else checked_noise(noise, family, count_videos(arguments))
+    size = arguments["height"], arguments["width"]
 
     images = {}
     for name in ("image", "last_image"):
@@ -72,14 +88,105 @@ def generate(
         images[name] = fitted_images(given, size)
         pictures = as_pillow(images[name])
         arguments[name] = pictures if len(pictures) > 1 else pictures[0]
-    arguments["latents"] = family.starting_latents(batch, images.get("image"))
-    with contextlib.nullcontext() if keep_scheduler else noise_kept(family, arguments):
+    if keyframes and keep_scheduler:
+        raise ValueError("keyframes need a scheduler of their own, so it cannot be kept")
+    kept = noise_kept(family, arguments, edits=bool(keyframes))
+    with contextlib.nullcontext() if keep_scheduler else kept:
+        if keyframes:
+            placed = fitted_keyframes(keyframes, family, size, plan.num_frames)
+            batch = steer(family, plan, placed, flows, flexti2v, batch, arguments)
+        assert batch is not None
+        arguments["latents"] = family.starting_latents(batch, images.get("image"))
         return pipe(**arguments)
+
+
+def is_motions(flows: Any) -> bool:
+    """The commands give a Motion for each gap between latent frames, as they estimate it."""
+    return isinstance(flows, list) and all(isinstance(motion, Motion) for motion in flows)
+
+
+def plan_of(family: Family, noise: Tensor | None, flows: Any, arguments: dict[str, Any]) -> Plan:
+    """Settles the size and length, and puts them in `arguments`."""
+    names = "height", "width", "num_frames"
+    size, num_frames, _ = family.spec.footage()
+    if noise is not None:
+        size, num_frames = family.video_shape(noise)
+    elif isinstance(flows, Tensor):
+        num_frames = len(flows) + 1
+    for name, value in zip(names, (*size, num_frames), strict=True):
+        if arguments.get(name) is None:
+            arguments[name] = value
+        elif noise is not None and arguments[name] != value:
+            raise ValueError(f"{name} is {arguments[name]}, but the noise is for {value}")
+    *sides, count = (arguments[name] for name in names)
+    size, num_frames, _ = family.footage(sides, count, None)
+    if isinstance(flows, Tensor) and flows.shape[:-3] != (num_frames - 1,):
+        raise ValueError(
+            f"{num_frames} frames take flows of shape [{num_frames - 1}, 2, H, W], "
+            f"got {list(flows.shape)}"
+        )
+    return Plan(family.spec, size, num_frames)
+
+
+def checked_noise(noise: Tensor, family: Family, videos: int) -> Tensor:
+    batch = batch_of(noise, family.spec)
+    if len(batch) != videos:
+        raise ValueError(f"the call makes {videos} videos, and has noise for {len(batch)}")
+    if not batch.isfinite().all():
+        raise ValueError("the noise holds NaN or infinity")
+    return batch
+
+
+def fitted_keyframes(
+    keyframes: Mapping[int, Any], family: Family, size: tuple[int, int], num_frames: int
+) -> dict[int, Tensor]:
+    """uint8 [3, H, W], by latent frame."""
+    if family.takes_image:
+        raise ValueError(
+            f"keyframes need a text-to-video pipeline, not {type(family.pipe).__name__}"
+        )
+    placed = by_latent_frame(keyframes, num_frames, family.spec.temporal)
+    fitted = {latent: fitted_images(image, size) for latent, image in placed.items()}
+    if any(len(images) != 1 for images in fitted.values()):
+        raise ValueError("each keyframe must be one image")
+    return {latent: images[0] for latent, images in fitted.items()}
+
+
+def steer(
+    family: Family,
+    plan: Plan,
+    images: Mapping[int, Tensor],
+    flows: Any,
+    settings: FlexTI2V | None,
+    noise: Tensor | None,
+    arguments: dict[str, Any],
+) -> Tensor:
+    """Hooks the keyframes into the pipeline's `arguments`, and returns the edited start."""
+    if arguments.get("timesteps") is not None or arguments.get("sigmas") is not None:
+        raise ValueError("keyframes take num_inference_steps, and not timesteps or sigmas")
+    steps = arguments.get("num_inference_steps") or family.parameters["num_inference_steps"].default
+    timesteps = copy_set_for(family.pipe.scheduler, steps).timesteps
+    if isinstance(flows, Tensor):
+        flows = list(motions_of(flows, None, plan, family.device))
+    given = arguments.get("generator")
+    seed = choose_seed(None, given[0] if isinstance(given, list) else given)
+    keyframes = Keyframes(
+        family, plan, images, flows, settings or FlexTI2V(), steps, count_videos(arguments), seed
+    )
+
+    def edit(latents: Tensor, step: int) -> Tensor:
+        own = laid_back(latents.float(), plan.spec, plan.latent_frames, plan.cells)
+        edited = keyframes.after_step(own, step, family.pipe.scheduler.timesteps)
+        return lay_out(edited, plan.spec).to(latents.dtype)
+
+    family.edit_after_steps(arguments, edit)
+    start = keyframes.start(timesteps[0]) if noise is None else noise.to(family.device).float()
+    return keyframes.before_step(start, 0, timesteps[0])
 
 
 def frames_of(output: Any) -> Tensor:
     """The first video of a call with output_type="pt", as uint8 [T, 3, H, W]."""
     frames: Tensor = output.frames[0].float().cpu()
     if not frames.isfinite().all():
-        raise RuntimeError("the model gave NaN; it may need a wider dtype, such as bfloat16")
+        raise RuntimeError(GAVE_NAN)
     return frames.mul_(255).round_().byte()

@@ -14,11 +14,17 @@ from flowwarp.diffusion.family import Family
 TRIAL_STEPS = 4
 
 
-def trial(scheduler: Any) -> Tensor:
-    """Where a new scheduler like this one takes a fixed start, if the model predicts zero."""
+def copy_set_for(scheduler: Any, steps: int) -> Any:
+    """A new one like it. A shift that depends on the video leaves the first timestep as it is."""
     scheduler = type(scheduler).from_config(scheduler.config)
     shifting = {"mu": 1.0} if scheduler.config.get("use_dynamic_shifting") else {}
-    scheduler.set_timesteps(TRIAL_STEPS, **shifting)
+    scheduler.set_timesteps(steps, **shifting)
+    return scheduler
+
+
+def trial(scheduler: Any) -> Tensor:
+    """Where a scheduler like this one takes a fixed start, if the model predicts zero."""
+    scheduler = copy_set_for(scheduler, TRIAL_STEPS)
     accepted = inspect.signature(scheduler.step).parameters
     unused = {
         name: None for name in ("old_pred_original_sample", "timestep_back") if name in accepted
@@ -40,14 +46,20 @@ def adds_noise(scheduler: Any) -> bool:
 
 
 @contextlib.contextmanager
-def noise_kept(family: Family, arguments: dict[str, Any]) -> Iterator[None]:
-    """Changes the pipeline's scheduler for the while, and `arguments`, if they would add noise."""
+def noise_kept(family: Family, arguments: dict[str, Any], edits: bool) -> Iterator[None]:
+    """Changes the pipeline's scheduler for the while, and `arguments`, if they would add noise.
+
+    With `edits` between steps it always does: a multistep one goes by samples that they never saw.
+    """
     pipe, original = family.pipe, family.pipe.scheduler
     advice = "keep_scheduler=True or --keep-scheduler keeps it"
     if arguments.get("eta"):
-        warnings.warn(f"eta would wash out the warped noise, so it is 0; {advice}", stacklevel=4)
+        cause = "keyframes take no eta" if edits else "eta would wash out the warped noise"
+        warnings.warn(f"{cause}, so it is 0" + ("" if edits else f"; {advice}"), stacklevel=4)
         arguments["eta"] = 0.0
-    if adds_noise(original):
+    if edits:
+        pipe.scheduler = family.plain_scheduler()
+    elif adds_noise(original):
         plain = family.plain_scheduler()
         warnings.warn(
             f"this {type(original).__name__} would wash out the warped noise with its own, so a "

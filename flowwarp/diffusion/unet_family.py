@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from flowwarp.diffusion.family import Family
+from flowwarp.diffusion.family import Family, converted
 from flowwarp.diffusion.noising import Diffusion, Noising
 from flowwarp.noise.presets import PRESETS, LatentSpec
 
@@ -29,7 +29,7 @@ class UNetFamily(Family):
     def plain_scheduler(self) -> Any:
         from diffusers import DDIMScheduler
 
-        return DDIMScheduler.from_config(self.pipe.scheduler.config, clip_sample=False)
+        return converted(self.pipe.scheduler, DDIMScheduler, clip_sample=False)
 
     def run_vae(self, frames: Tensor) -> Tensor:
         clips = (self.pipe.vae.encode(self.pixels(clip)).latent_dist.mode() for clip in frames)

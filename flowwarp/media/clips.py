@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from flowwarp.kernels.checks import check_positive
-from flowwarp.media.files import PathLike, existing_file
+from flowwarp.media.files import PathLike, existing_file, is_path
 from flowwarp.media.frames import Array, Frame, Frames
 
 # PyAV and OpenCV are imported where they are used, to keep `import flowwarp` light.
@@ -80,6 +80,28 @@ def open_frames(video: Any, size: tuple[int, int] | None, count: int | None) -> 
     frames = Frames(video)
     size, count = size or frames.size, count or len(frames)
     return Clip((fit_image(frames[i], size) for i in spread(len(frames), count)), count, size)
+
+
+def stored_size(video: Any) -> tuple[int, int]:
+    """Of a file, a folder or one clip in memory."""
+    if is_path(video):
+        first = read_video(video, num_frames=1)
+        return first.shape[2], first.shape[3]
+    clips, is_batch = split_batch(video)
+    if is_batch:
+        raise ValueError("expected one clip, got a batch of them")
+    return Frames(clips[0][:1]).size
+
+
+def open_whole(source: Any, size: tuple[int, int]) -> Clip:
+    """As many frames as it has. Those of a file come at even times."""
+    from flowwarp.media import images, video
+
+    if not is_path(source):
+        return open_frames(source, size, None)
+    path = Path(source)
+    every = images.list_images(path) if path.is_dir() else video.frame_times(existing_file(path))
+    return open_path(path, size, len(every), None)
 
 
 def split_batch(video: Any) -> tuple[Sequence[Any], bool]:

@@ -174,8 +174,10 @@ def video_writer(
         container.mux(stream.encode(None))
 
 
-def write_video(path: PathLike, frames: torch.Tensor, fps: float) -> None:
-    """Of uint8 [T, 3, H, W] frames."""
-    with video_writer(path, (frames.shape[2], frames.shape[3]), fps) as write:
-        for frame in frames:
+def write_video(path: PathLike, frames: Iterable[torch.Tensor], fps: float) -> None:
+    """Of uint8 [3, H, W] frames, each as it comes."""
+    rest = iter(frames)
+    first = next(rest)
+    with video_writer(path, (first.shape[1], first.shape[2]), fps) as write:
+        for frame in itertools.chain([first], rest):
             write(frame.movedim(0, -1).contiguous().numpy())

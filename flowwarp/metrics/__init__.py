@@ -2,6 +2,7 @@
 
 from flowwarp.metrics.baselines import BASELINES
 from flowwarp.metrics.motion import motion_score
+from flowwarp.metrics.steadiness import warping_error
 from flowwarp.metrics.whiteness import Verdict, ks_test, morans_i
 
-__all__ = ["BASELINES", "Verdict", "ks_test", "morans_i", "motion_score"]
+__all__ = ["BASELINES", "Verdict", "ks_test", "morans_i", "motion_score", "warping_error"]

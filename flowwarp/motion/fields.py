@@ -20,6 +20,11 @@ class Motion(NamedTuple):
     backward: Tensor
     is_derived: bool = False  # `backward` is a rough inverse, whose NaN may spread a little
 
+    def repeated(self, items: int, device: torch.device) -> "Motion":
+        """A batch of one, for each of `items`."""
+        forward, backward = (flow.to(device).expand(items, -1, -1, -1) for flow in self[:2])
+        return Motion(forward, backward, self.is_derived)
+
     def split(self, items: int, size: tuple[int, int]) -> Iterator["Motion"]:
         """Parts of `items` along the batch axis, each resized to `size` only when it is due."""
         for forward, backward in zip(

@@ -27,10 +27,12 @@ def named_seed(seed: int, *names: object) -> int:
     return int.from_bytes(hashlib.sha256(ascii((seed, *names)).encode()).digest(), "big") % SEED_END
 
 
-def choose_seed(seed: int | None) -> int:
-    """The given seed, or one from torch's generator that differs between ranks."""
+def choose_seed(seed: int | None, generator: torch.Generator | None = None) -> int:
+    """The given seed, one from `generator`, or one from torch's own that differs between ranks."""
     if seed is not None:
         return check_count("seed", seed, SEED_END)
+    if generator is not None:
+        return int(torch.randint(SEED_END - 1, (), generator=generator, device=generator.device))
     drawn = int(torch.randint(SEED_END - 1, (), device="cpu"))
     return (drawn + process_rank() * RANK_STRIDE) % SEED_END
 

@@ -31,6 +31,32 @@ def checked_flows(flows: Any, name: str) -> Tensor:
     return tensor
 
 
+def motions_of(
+    forward: Tensor, backward: Tensor | None, plan: Plan, place: torch.device
+) -> Iterator[Motion]:
+    """The motion of each of the plan's steps, on its noise grid, from checked flows."""
+    *batch, _, _, height, width = forward.shape
+    items = batch[0] if batch else 1
+
+    def frames_of(tensor: Tensor, steps: range) -> Sequence[Tensor]:
+        """A batch for each frame of a step: every item of the first step, then of the next."""
+        clips = tensor if batch else tensor[None]
+        part = clips[:, steps.start * plan.stride : steps.stop * plan.stride].to(place)
+        return torch.unbind(part.unflatten(1, (-1, plan.stride)).transpose(0, 2))
+
+    def composed(frames: Iterable[Tensor]) -> Tensor:
+        flows = (frame.flatten(0, 1).float().contiguous() for frame in frames)
+        return compose(shrunk_to(flow, plan.noise_size) for flow in flows)
+
+    for steps in plan.chunks(items, (height, width), place):
+        ahead = composed(frames_of(forward, steps))
+        if backward is None:
+            motion = with_inverse(ahead, plan.noise_size)
+        else:
+            motion = Motion(ahead, composed(reversed(frames_of(backward, steps))))
+        yield from motion.split(items, plan.noise_size)
+
+
 def warp_flows(
     flows: Any,
     model: str | LatentSpec = "cogvideox",
@@ -74,25 +100,6 @@ def warp_flows(
     )
     place = forward.device if device is None else torch.device(device)
     items = batch[0] if batch else 1
-
-    def frames_of(tensor: Tensor, steps: range) -> Sequence[Tensor]:
-        """A batch for each frame of a step: every item of the first step, then of the next."""
-        clips = tensor if batch else tensor[None]
-        part = clips[:, steps.start * plan.stride : steps.stop * plan.stride].to(place)
-        return torch.unbind(part.unflatten(1, (-1, plan.stride)).transpose(0, 2))
-
-    def composed(frames: Iterable[Tensor]) -> Tensor:
-        flows = (frame.flatten(0, 1).float().contiguous() for frame in frames)
-        return compose(shrunk_to(flow, plan.noise_size) for flow in flows)
-
-    def motions() -> Iterator[Motion]:
-        for steps in plan.chunks(items, (height, width), place):
-            ahead = composed(frames_of(forward, steps))
-            if backward is None:
-                motion = with_inverse(ahead, plan.noise_size)
-            else:
-                motion = Motion(ahead, composed(reversed(frames_of(backward, steps))))
-            yield from motion.split(items, plan.noise_size)
-
-    latents = warp_latents(plan, motions(), items, choose_seed(seed), place, progress)
+    motions = motions_of(forward, backward, plan, place)
+    latents = warp_latents(plan, motions, items, choose_seed(seed), place, progress)
     return latents if batch else latents[0]

@@ -12,7 +12,14 @@ from torch import Tensor
 from flowwarp.media import clips
 from flowwarp.media.clips import Clip
 from flowwarp.media.files import PathLike, check_output, is_path
-from flowwarp.motion.estimators import STILL_THRESHOLD, FlowFunction, groups_of, make_estimator
+from flowwarp.media.frames import Frame
+from flowwarp.motion.estimators import (
+    STILL_THRESHOLD,
+    Estimator,
+    FlowFunction,
+    groups_of,
+    make_estimator,
+)
 from flowwarp.motion.fields import Motion
 from flowwarp.noise.field import choose_seed
 from flowwarp.noise.latents import GRID, Plan, Progress, Reduction, warp_latents
@@ -53,6 +60,19 @@ def check_preview(preview: PathLike, video: object, plan: Plan) -> None:
     if plan.steps == 0:
         raise ValueError("a preview needs more than one frame")
     check_output(preview, video)
+
+
+def estimated_steps(
+    batch: Sequence[Clip], plan: Plan, estimate: Estimator, place: torch.device
+) -> Iterator[tuple[Sequence[Frame], Motion]]:
+    """For each of the plan's steps, the first clip's frames, and all the clips' motion."""
+    groups = zip(*(groups_of(clip.frames, plan.stride) for clip in batch), strict=True)
+    for steps in plan.chunks(len(batch), batch[0].size, place):
+        chunk = list(itertools.islice(groups, len(steps)))
+        found = estimate(list(itertools.chain(*chunk)), plan.noise_size)
+        for step, motion in zip(chunk, found.split(len(batch), plan.noise_size), strict=True):
+            yield step[0], motion
+    next(groups, None)  # lets each reader finish, and close its file
 
 
 def warp_video(
@@ -134,20 +154,11 @@ def warp_video(
 
             watchers.append(outputs.enter_context(previewing(preview, batch[0], plan, seed)))
 
-        # For each step, every clip's group of frames.
-        groups = zip(*(groups_of(clip.frames, plan.stride) for clip in batch), strict=True)
-
         def motions() -> Iterator[Motion]:
-            for steps in plan.chunks(len(batch), batch[0].size, place):
-                chunk = list(itertools.islice(groups, len(steps)))
-                found = estimate(list(itertools.chain(*chunk)), plan.noise_size)
-                for step, motion in zip(
-                    chunk, found.split(len(batch), plan.noise_size), strict=True
-                ):
-                    for watch in watchers:
-                        watch(step[0], motion)
-                    yield motion
-            next(groups, None)  # lets each reader finish, and close its file
+            for frames, motion in estimated_steps(batch, plan, estimate, place):
+                for watch in watchers:
+                    watch(frames, motion)
+                yield motion
 
         latents = warp_latents(plan, motions(), len(batch), seed, place, progress)
     return latents if is_batch else latents[0]

@@ -33,10 +33,10 @@ class Plan:
         size: tuple[int, int],
         num_frames: int,
         *,
-        degradation: float,
-        grid: int,
-        step_per_frame: bool,
-        reduction: Reduction,
+        degradation: float = 0.0,
+        grid: int = GRID,
+        step_per_frame: bool = False,
+        reduction: Reduction = "nearest",
     ) -> None:
         if reduction not in REDUCTIONS:
             raise ValueError(f"reduction must be one of {', '.join(REDUCTIONS)}, got {reduction!r}")

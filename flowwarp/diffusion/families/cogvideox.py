@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from flowwarp.diffusion.family import Family
+from flowwarp.diffusion.family import Family, converted
 from flowwarp.diffusion.noising import Diffusion, Noising
 from flowwarp.noise.presets import PRESETS, LatentSpec
 
@@ -64,7 +64,7 @@ class CogVideoX(Family):
     def plain_scheduler(self) -> Any:
         from diffusers import CogVideoXDDIMScheduler
 
-        return CogVideoXDDIMScheduler.from_config(self.pipe.scheduler.config)
+        return converted(self.pipe.scheduler, CogVideoXDDIMScheduler)
 
     def noising(self, latents: Tensor) -> Noising:
         return Diffusion(self.pipe.scheduler)
