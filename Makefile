@@ -9,7 +9,7 @@ VIDEO ?= demo/sample.mp4
 # The shell reads the name from its environment, so it may hold any character.
 export FLOWWARP_DEMO_VIDEO := $(value VIDEO)
 
-.PHONY: demo tiny test test-long lint bench table1 bench-docs gpu-check
+.PHONY: demo tiny tiny-keyframes test test-long lint bench table1 bench-docs gpu-check
 
 demo: $(INSTALLED) $(if $(filter file,$(origin VIDEO)),demo/sample.mp4)
 	mkdir -p demo
@@ -18,6 +18,12 @@ demo: $(INSTALLED) $(if $(filter file,$(origin VIDEO)),demo/sample.mp4)
 
 tiny: demo/tiny/model/model_index.json
 	$(BIN)/python examples/tiny/proof.py demo/tiny/model demo/tiny
+
+tiny-keyframes: | demo/tiny/tables.md
+	$(BIN)/python examples/tiny/keyframes.py demo/tiny/model demo/tiny
+
+demo/tiny/tables.md:
+	$(MAKE) tiny
 
 test: $(INSTALLED)
 	$(BIN)/pytest

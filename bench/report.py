@@ -42,6 +42,8 @@ TABLES = {
     "generate": "The time that `generate` spends outside the pipeline, beside the bare pipeline's "
     "20 steps and decoding. The models are [the example's](tiny-model.md) and the tests', so real "
     "ones have a far smaller share. The image is 1080p.",
+    "Keyframes": "One step's edits, with two keyframes in 16 frames of 256×256 and while patches "
+    "are swapped, beside a guided step of the tests' tiny denoisers.",
     "finetune": "The share of a step that is spent waiting for a decoded window and its noise, "
     "after the first step. The models are tiny, and a batch is one clip. `ms` is the noise alone.",
 }

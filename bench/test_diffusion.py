@@ -1,6 +1,6 @@
-"""What `generate` adds to a pipeline, and how long `finetune` waits for its noise.
+"""What `generate` and its keyframes add to a pipeline, and how long `finetune` waits for its noise.
 
-The models are tiny, which makes both shares far larger than a real model's.
+The models are tiny, which makes each share far larger than a real model's.
 """
 
 import functools
@@ -12,6 +12,7 @@ from typing import Any
 import pytest
 import sample_clip
 import torch
+from scenes import zoom
 from timing import Timer
 
 import flowwarp
@@ -35,9 +36,12 @@ def pipeline(name: str) -> Any:
 
 
 def idle(pipe: Any) -> Any:
-    """The same pipeline with a call that does nothing. A difference of times would drown."""
+    """The same pipeline with a call that only gives back its arguments.
+
+    That shows what flowwarp adds, which a difference of two times would drown in their noise.
+    """
     kind = type(pipe)
-    nothing = functools.wraps(kind.__call__)(lambda *_, **__: None)
+    nothing = functools.wraps(kind.__call__)(lambda *_, **arguments: arguments)
     twin = object.__new__(type(kind.__name__, (kind,), {"__call__": nothing}))
     vars(twin).update(vars(pipe))
     return twin
@@ -65,6 +69,32 @@ def test_generate(timer: Timer, name: str, side: int) -> None:
     )
     info = timer.benchmark.extra_info
     info["row"]["Added, %"] = 100 * info["ms"] / info["beside"]["Pipeline"]
+
+
+@pytest.mark.parametrize("has_flows", [False, True])
+@pytest.mark.parametrize("name", ["modelscope", "animatediff"])
+def test_keyframes(timer: Timer, name: str, has_flows: bool) -> None:
+    pipe, side, frames = pipeline(name), 256, 16
+    family, image = family_of(pipe), torch.rand(3, side, side)
+    options = {"height": side, "width": side, "num_frames": frames, "prompt": "a cat"}
+    flows = zoom(1.01, side, side).expand(frames - 1, -1, -1, -1) if has_flows else None
+    twin = idle(pipe)
+    given = generate(twin, keyframes={0: image, -1: image}, flows=flows, **options)
+    twin.scheduler.set_timesteps(50)
+    latents, timestep = given["latents"], twin.scheduler.timesteps[0]
+    if name == "modelscope":
+        edit = functools.partial(given["callback"], 0, timestep, latents.clone())
+    else:
+        edit = functools.partial(
+            given["callback_on_step_end"], twin, 0, timestep, {"latents": latents}
+        )
+    guided = torch.randn(2, frames, *latents.shape[1:2], *latents.shape[3:])
+    with torch.no_grad():
+        inputs = family.inputs(guided, timestep, ["", "a cat"], image)
+        row = {"Model": name, "Flows": "yes" if has_flows else "no"}
+        timer("Keyframes", row, edit, None, {"Denoiser": lambda: family.denoiser(**inputs)})
+    info = timer.benchmark.extra_info
+    info["row"]["Added, %"] = 100 * info["ms"] / info["beside"]["Denoiser"]
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,14 @@ import sys
 from pathlib import Path
 
 import dataloader
+import keyframes
 import patterns
 import pytest
+import restyle_crops
 import sample_clip
 import torch
 from scenes import correlation, panning, write_clip
+from tiny_pipelines import unconditional
 from torch.utils.data import DataLoader
 
 import flowwarp
@@ -64,6 +67,26 @@ def test_the_tiny_model_trains_is_fine_tuned_and_is_measured(tmp_path):
     subprocess.run(command, check=True)
     assert flowwarp.read_video(tmp_path / "side-by-side.mp4").shape == (17, 3, 288, 576)
     assert (tmp_path / "tables.md").read_text("utf-8").count("| with the LoRA |") == 6
+    keyframes.main(tmp_path / "model", tmp_path, "0.01")
+    assert (tmp_path / "keyframes.md").read_text("utf-8").count("no swapping") == 4
+    assert flowwarp.read_video(tmp_path / "keyframes.mp4").shape[0] == 17
+
+
+def test_restyled_crops_are_measured(tmp_path, monkeypatch):
+    """With a model that has learned nothing, whose output is its noise."""
+    unconditional().save_pretrained(tmp_path / "model")
+    monkeypatch.setattr(restyle_crops, "CROPS_PER_CLIP", 1)
+    clip = write_clip(tmp_path / "clip.mp4", panning(16, 256, 384, 2))
+    restyle_crops.main(tmp_path, [clip], tmp_path / "model")
+    rows = [line.split() for line in (tmp_path / "restyled.md").read_text("utf-8").splitlines()[2:]]
+    errors = {row[1]: float(row[3]) for row in rows}
+    assert errors["warped"] < 0.3 * min(errors["fixed"], errors["independent"])
+
+
+def test_likeness_knows_a_moved_picture_from_another():
+    (clip, other), *_ = patterns.some_clips(2)
+    assert keyframes.likeness(clip, clip, [0]) > 0.98
+    assert keyframes.likeness(other, clip, [0]) < 0.8
 
 
 def test_the_tiny_models_judge_finds_a_slide_and_knows_flicker():
