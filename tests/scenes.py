@@ -113,10 +113,10 @@ def write_clip(path, frames, fps=8, milliseconds=None, prepare=None, codec="libx
 
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, fps, {"crf": "0"} if codec == "libx264rgb" else {})
-        stream.height, stream.width = frames.shape[2:]
-        stream.pix_fmt = "rgb24" if codec == "libx264rgb" else "yuv420p"
+        stream.cctx.height, stream.cctx.width = frames.shape[2:]
+        stream.cctx.pix_fmt = "rgb24" if codec == "libx264rgb" else "yuv420p"
         if milliseconds:
-            stream.codec_context.time_base = Fraction(1, 1000)
+            stream.cctx.time_base = Fraction(1, 1000)
         if prepare:
             prepare(stream)
         for index, image in enumerate(frames.movedim(1, -1).numpy()):

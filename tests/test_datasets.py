@@ -114,7 +114,7 @@ def test_linked_folders_are_followed_once(folder, tmp_path_factory):
 @pytest.mark.parametrize("suffix", ["mp4", "mkv", "webm", "avi", "ts"])
 def test_a_window_is_the_frames_that_decoding_from_the_start_gives(tmp_path, suffix):
     def short_open_groups(stream):
-        stream.codec_context.options = {"g": "10", "x264-params": "open-gop=1:bframes=3"}
+        stream.cctx.options = {"g": "10", "x264-params": "open-gop=1:bframes=3"}
 
     codec = "libvpx" if suffix == "webm" else "libx264"
     path = write_clip(
@@ -128,7 +128,7 @@ def test_a_window_is_the_frames_that_decoding_from_the_start_gives(tmp_path, suf
 
 def test_a_late_window_decodes_little(tmp_path, monkeypatch):
     def keyframes(stream):
-        stream.codec_context.gop_size = 8
+        stream.cctx.gop_size = 8
 
     path = write_clip(tmp_path / "clip.mp4", numbered(120), prepare=keyframes)
     decoded, timed_frames = [], video.timed_frames

@@ -30,6 +30,17 @@ def test_by_default_every_frame_comes_back_at_full_size(tmp_path, monkeypatch, n
     assert torch.equal(read_video(name), frames)
 
 
+def test_a_title_that_is_not_utf_8_does_no_harm(tmp_path):
+    def name(stream):
+        stream.container.metadata["title"] = stream.metadata["handler_name"] = "cafe au lait"
+
+    frames = panning(2, 32, 32, 1)
+    path = write_clip(tmp_path / "clip.mp4", frames, prepare=name)
+    assert b"cafe au lait" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"cafe au lait", "café au lait".encode("latin-1")))
+    assert torch.equal(read_video(path), frames)
+
+
 def test_frames_are_chosen_by_time_with_both_ends(tmp_path):
     times = [500, 510, 520, 530, 790, 1100, 1390, 1690, 1700]
     path = write_clip(tmp_path / "clip.mkv", numbered(9), milliseconds=times)
@@ -71,7 +82,7 @@ def test_size_scales_to_cover_and_crops_the_centre(tmp_path):
 
 def test_fitting_allows_for_pixels_that_are_not_square(tmp_path):
     def widen(stream):
-        stream.codec_context.sample_aspect_ratio = Fraction(2)
+        stream.cctx.sample_aspect_ratio = Fraction(2)
 
     frames = panning(2, 40, 40, 1)
     path = write_clip(tmp_path / "clip.mp4", frames, prepare=widen)

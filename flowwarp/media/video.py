@@ -28,7 +28,7 @@ def opened(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     """The file's first video stream. FFmpeg's errors come out as one line that names the file."""
     try:
         # An absolute path cannot be taken for a URL.
-        with av.open(str(path.absolute()), metadata_errors="ignore") as container:
+        with av.open(str(path.absolute())) as container:
             covers = av.stream.Disposition.attached_pic
             streams = [s for s in container.streams.video if not s.disposition & covers]
             if not streams:
@@ -125,7 +125,7 @@ def decode(
 ) -> Iterator[Array]:
     """Upright RGB frames: all, or those nearest to `times`; as stored, or fitted to `size`."""
     with opened(path) as (container, stream):
-        stream.thread_type, stream.thread_count = "AUTO", torch.get_num_threads()
+        stream.cctx.thread_type, stream.cctx.thread_count = "AUTO", torch.get_num_threads()
         decoded = container.decode(stream)
         first = next(decoded, None)
         if first is None:
@@ -161,11 +161,11 @@ def video_writer(
     with atomic_write(path) as file, av.open(file, "w", format="mp4") as container:
         rate = Fraction(fps).limit_denominator(1001)
         stream = container.add_stream("libx264", rate, {"crf": "20", "preset": "superfast"})
-        stream.height, stream.width = size
-        stream.pix_fmt = "yuv420p"
+        stream.cctx.height, stream.cctx.width = size
+        stream.cctx.pix_fmt = "yuv420p"
         # Tagged as what the conversion writes; players guess otherwise.
-        stream.codec_context.colorspace = Colorspace.ITU601
-        stream.codec_context.color_range = ColorRange.MPEG
+        stream.cctx.colorspace = Colorspace.ITU601
+        stream.cctx.color_range = ColorRange.MPEG
 
         def write(image: Array) -> None:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(image, format="rgb24")))
