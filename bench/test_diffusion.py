@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 import sample_clip
 import torch
-from scenes import zoom
+from samples import zoom
 from timing import Timer
 
 import flowwarp

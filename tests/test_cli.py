@@ -5,7 +5,7 @@ import sys
 
 import pytest
 import torch
-from scenes import panning, write_clip
+from samples import panning, write_clip
 
 import flowwarp
 from flowwarp.cli import main

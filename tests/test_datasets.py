@@ -10,7 +10,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scenes import correlation, numbered, panning, write_clip
+from samples import correlation, numbered, panning, write_clip
 from scipy import stats
 
 import flowwarp

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from scenes import panning, write_clip
+from samples import panning, write_clip
 from tiny_pipelines import lora_file, text_to_image, wan
 
 ROOT = Path(__file__).parents[1]

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
-from scenes import panning, texture, uniform
+from samples import panning, texture, uniform
 from torchvision.models.optical_flow import raft_small
 
 import flowwarp

@@ -6,13 +6,14 @@ import sys
 from pathlib import Path
 
 import dataloader
+import dragging
 import keyframes
 import patterns
 import pytest
 import restyle_crops
 import sample_clip
 import torch
-from scenes import correlation, panning, write_clip
+from samples import correlation, panning, write_clip
 from tiny_pipelines import unconditional
 from torch.utils.data import DataLoader
 
@@ -68,7 +69,9 @@ def test_the_tiny_model_trains_is_fine_tuned_and_is_measured(tmp_path):
     assert flowwarp.read_video(tmp_path / "side-by-side.mp4").shape == (17, 3, 288, 576)
     assert (tmp_path / "tables.md").read_text("utf-8").count("| with the LoRA |") == 6
     keyframes.main(tmp_path / "model", tmp_path, "0.01")
-    assert (tmp_path / "keyframes.md").read_text("utf-8").count("no swapping") == 4
+    assert (tmp_path / "keyframes.md").read_text("utf-8").count("no swapping") == 5
+    dragging.main(tmp_path / "model", tmp_path, "0.01")
+    assert (tmp_path / "dragging.md").read_text("utf-8").count("% |") == 6
     assert flowwarp.read_video(tmp_path / "keyframes.mp4").shape[0] == 17
 
 

@@ -3,7 +3,7 @@
 import diffusers
 import pytest
 import torch
-from scenes import panning
+from samples import panning
 from tiny_pipelines import BUILDERS, FRAMES, SIZE, tiny
 
 import flowwarp

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
-from scenes import FLOWS, pixels, uniform, zoom
+from samples import FLOWS, pixels, uniform, zoom
 
 from flowwarp.motion.fields import Flow, bilinear, compose, resize_flow
 from flowwarp.motion.inverse import invert, with_inverse

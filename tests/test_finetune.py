@@ -12,7 +12,7 @@ import psutil
 import pytest
 import safetensors.torch
 import torch
-from scenes import panning, write_clip
+from samples import panning, write_clip
 from tiny_pipelines import BUILDERS, FRAMES, SIZE, tiny
 
 import flowwarp

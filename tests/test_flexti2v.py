@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scenes import correlation, texture, uniform
+from samples import correlation, texture, uniform
 from tiny_pipelines import BUILDERS, SIZE, predict_zero, tiny
 
 import flowwarp

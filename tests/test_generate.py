@@ -5,7 +5,7 @@ import diffusers
 import pytest
 import torch
 from PIL import Image
-from scenes import panning, texture, write_clip
+from samples import panning, texture, write_clip
 from tiny_pipelines import (
     FRAMES,
     SIZE,

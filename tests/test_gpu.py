@@ -5,7 +5,7 @@ import contextlib
 import pytest
 import safetensors.torch
 import torch
-from scenes import FLOWS, correlation, panning, zoom
+from samples import FLOWS, correlation, panning, zoom
 
 import flowwarp
 from flowwarp.kernels import Draw, backends, white_noise

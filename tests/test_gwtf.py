@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from scenes import assert_white, correlation, panning, write_clip
+from samples import assert_white, correlation, panning, write_clip
 
 import flowwarp
 from flowwarp.cli import main

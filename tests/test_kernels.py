@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scenes import FLOWS, to_centre, uniform
+from samples import FLOWS, to_centre, uniform
 
 from flowwarp.kernels import Draw
 

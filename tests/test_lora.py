@@ -4,7 +4,7 @@ import huggingface_hub
 import pytest
 import safetensors.torch
 import torch
-from scenes import panning, write_clip
+from samples import panning, write_clip
 from tiny_pipelines import lora_file, tiny
 
 import flowwarp

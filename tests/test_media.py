@@ -11,7 +11,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from scenes import numbered, panning, write_clip
+from samples import numbered, panning, write_clip
 
 from flowwarp import load_noise, load_noise_settings, read_video, save_noise
 from flowwarp.media.clips import spread

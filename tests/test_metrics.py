@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scenes import correlation, uniform, zoom
+from samples import correlation, uniform, zoom
 from scipy import stats
 
 import flowwarp

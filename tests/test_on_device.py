@@ -4,7 +4,7 @@ any wait for one is an error there, and copies from the host can be counted."""
 import pytest
 import safetensors.torch
 import torch
-from scenes import panning
+from samples import panning
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import flowwarp

@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scenes import FLOWS
+from samples import FLOWS
 
 from flowwarp.kernels.philox import Draw, box_muller, normals, philox
 

@@ -7,7 +7,7 @@ import weakref
 import diffusers
 import pytest
 import torch
-from scenes import assert_white, correlation, panning, uniform, write_clip
+from samples import assert_white, correlation, panning, uniform, write_clip
 from tiny_pipelines import (
     NO_CHECKER,
     image_unet,

@@ -5,7 +5,7 @@ import math
 
 import pytest
 import torch
-from scenes import FLOWS, assert_white, correlation, departures_from_white, to_centre, uniform
+from samples import FLOWS, assert_white, correlation, departures_from_white, to_centre, uniform
 
 from flowwarp.kernels.philox import Draw, normals
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from scenes import correlation, panning, write_clip
+from samples import correlation, panning, write_clip
 
 import flowwarp
 from flowwarp.cli import main

@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scenes import assert_white, correlation, panning, uniform, zoom
+from samples import assert_white, correlation, panning, uniform, zoom
 
 import flowwarp
 from flowwarp import PRESETS, LatentSpec, warp_flows

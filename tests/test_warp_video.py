@@ -5,7 +5,7 @@ import pytest
 import sample_clip
 import torch
 from PIL import Image
-from scenes import assert_white, correlation, numbered, panning, uniform, write_clip
+from samples import assert_white, correlation, numbered, panning, uniform, write_clip
 
 import flowwarp
 from flowwarp import LatentSpec, warp_video

@@ -5,7 +5,7 @@ from multiprocessing.reduction import ForkingPickler
 import pytest
 import safetensors.torch
 import torch
-from scenes import assert_white, correlation, uniform, zoom
+from samples import assert_white, correlation, uniform, zoom
 
 import flowwarp
 from flowwarp import NoiseWarper

@@ -8,6 +8,7 @@ from typing import NoReturn
 import click
 
 from flowwarp.cli.doctor import doctor
+from flowwarp.cli.edit import edit
 from flowwarp.cli.finetune import finetune
 from flowwarp.cli.generate import generate
 from flowwarp.cli.restyle import restyle
@@ -18,7 +19,7 @@ INTERRUPTED = 130  # as shells report Ctrl-C
 
 
 @click.group(
-    commands=[warp, generate, finetune, restyle, doctor],
+    commands=[warp, generate, finetune, restyle, edit, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="flowwarp")

@@ -1,6 +1,5 @@
 """`flowwarp generate`: a video model follows a clip's motion, passes through keyframes, or both."""
 
-import dataclasses
 import re
 import sys
 from pathlib import Path
@@ -17,10 +16,11 @@ from flowwarp.diffusion.family import Family
 from flowwarp.diffusion.flexti2v import FlexTI2V
 from flowwarp.diffusion.loading import Source, place
 from flowwarp.diffusion.lora import find_lora, load_lora
-from flowwarp.media.clips import read_video
 from flowwarp.noise import gwtf
 from flowwarp.noise.field import choose_seed
 from flowwarp.noise.latents import REDUCTIONS, Reduction
+from flowwarp.noise.sources import kind_of
+from flowwarp.noise.stored import is_stored_noise
 
 
 def parse_keyframes(_context: object, _option: object, texts: tuple[str, ...]) -> dict[int, Path]:
@@ -39,9 +39,12 @@ def parse_keyframes(_context: object, _option: object, texts: tuple[str, ...]) -
 @click.option("--prompt", required=True, help="What the video should show.")
 @options.video_output_option
 @click.option(
-    "--motion", type=FILE, help="A clip, a noise file, or an output folder of Go-with-the-Flow's."
+    "--motion", type=FILE, help="A clip, a scene, flows, a noise file or Go-with-the-Flow's folder."
 )
-@click.option("--image", type=FILE, help="The first frame. Default, if one is needed: the clip's.")
+@click.option(
+    "--image", type=FILE, help="The first frame. Default: a scene's; if needed, a clip's."
+)
+@click.option("--motion-only", is_flag=True, help="Do not start from a scene's image.")
 @click.option(
     "--keyframe",
     "keyframes",
@@ -81,10 +84,7 @@ def parse_keyframes(_context: object, _option: object, texts: tuple[str, ...]) -
 @click.option(
     "--reduction", type=click.Choice(REDUCTIONS), help="Default: the LoRA's, or else nearest."
 )
-@options.clip_options
-@click.option(
-    "--fps", type=float, help="Of the clip's window and the output. Default: the model's."
-)
+@options.reading_options
 @click.option(
     "--true-guidance", "true_cfg_scale", type=float, help="HunyuanVideo's, for a negative prompt."
 )
@@ -95,7 +95,8 @@ def generate(
     output: Path,
     motion: Path | None,
     image: Path | None,
-    keyframes: dict[int, Path],
+    motion_only: bool,
+    keyframes: dict[int, Any],
     swap_share: float,
     swap_steps: float,
     loras: tuple[str, ...],
@@ -103,6 +104,7 @@ def generate(
     lora_scale: float,
     motion_adapter: str | None,
     task: str,
+    degradation: float | None,
     reduction: Reduction | None,
     seed: int | None,
     device: torch.device,
@@ -111,12 +113,13 @@ def generate(
     vae_tiling: bool,
     **arguments: Any,
 ) -> None:
-    """Generate a video that moves as a clip does, passes through given images, or both."""
+    """Generate a video that follows a clip or a scene, passes through given images, or both."""
     from flowwarp.media.video import write_video
 
     options.check_video_output(output, motion, motion and motion / gwtf.CLIP)
-    if motion is None and not keyframes:
-        raise click.UsageError("give --motion, --keyframe or both")
+    reading = options.take_reading(arguments)
+    if motion is None and not keyframes and not reading.camera:
+        raise click.UsageError("give --motion, --camera or --keyframe")
     if keyframes and (image or arguments["keep_scheduler"]):
         raise click.UsageError("--keyframe goes with neither --image nor --keep-scheduler")
     if task == "edit" and image is None and 0 not in keyframes:
@@ -125,20 +128,34 @@ def generate(
     if low_noise_lora:
         found.append(find_lora(low_noise_lora)._replace(denoiser="transformer_2"))
 
+    if motion is None and reading.camera:  # the image is the scene's, which a depth model needs
+        motion, image = image or keyframes.get(0), None
+    kind = "noise" if motion and is_stored_noise(motion) else kind_of(motion)
+    has_image = (
+        kind == "scene" and motion is not None and reading.scene(motion, 2).image is not None
+    )
+    starts_from_scene = has_image and not (motion_only or image or 0 in keyframes)
+
     # All that can be refused is, before the weights load.
-    source = Source(model, image is not None, motion_adapter)
+    source = Source(model, image is not None, motion_adapter, starts_from_scene and not keyframes)
     outline = source.family(source.outline())
     check_guidance(outline, arguments["negative_prompt"], arguments["true_cfg_scale"])
-    names = [field.name for field in dataclasses.fields(Director) if field.name in arguments]
     director = Director(
         family=outline,
         seed=seed,
         usual_degradation=TASKS[task] if all(lora.knows_degradation for lora in found) else 0.0,
+        degradation=degradation,
         reduction=reduction or next((lora.reduction for lora in found if lora.reduction), None),
-        **{name: arguments.pop(name) for name in names},
+        reading=reading,
     )
     direction = director.direct(motion)
-    size, num_frames, outline.fps = direction.footage
+    (size, num_frames, outline.fps), driver = direction.footage, direction.driver
+    if driver and starts_from_scene and not outline.takes_image:
+        if arguments["keep_scheduler"]:
+            raise click.UsageError(
+                "with a text-to-video model, --keep-scheduler needs --motion-only"
+            )
+        keyframes[0] = next(driver.clip.read())
     if keyframes:
         sampling.fitted_keyframes(keyframes, outline, size, num_frames)
         settings = FlexTI2V(share=swap_share, steps=swap_steps)
@@ -146,14 +163,14 @@ def generate(
     elif image is not None:
         arguments["image"] = sampling.fitted_images(image, size)
     elif outline.takes_image:
-        if direction.source is None:
+        if driver is None or not (starts_from_scene or kind in ("clip", "noise")):
             raise click.UsageError(f"{model} is an image-to-video model; pass --image")
-        arguments["image"] = read_video(direction.source, size=size, num_frames=1)
+        arguments["image"] = sampling.fitted_images(next(driver.clip.read()), size)
     for lora in found:
         load_lora(outline.pipe, lora.path, denoiser=lora.denoiser)
-    if direction.clip:
-        options.say_if_trimmed(direction.clip)
-    held = f"degradation {direction.degradation:g} and " if motion else ""
+    if driver:
+        options.say_if_trimmed(driver.clip, reading)
+    held = "" if direction.noise is None else f"degradation {direction.degradation:g} and "
     click.echo(f"Generating {num_frames} frames of {size[0]}x{size[1]}, with {held}seed {seed}.")
 
     options.hide_loading_bars_from_logs()

@@ -1,5 +1,6 @@
 """The flags, and the wording, that several commands share."""
 
+import dataclasses
 import importlib
 import os
 import re
@@ -14,8 +15,11 @@ import torch
 from flowwarp.diffusion.loading import OFFLOADS, require_libraries
 from flowwarp.media.clips import Clip
 from flowwarp.media.files import check_output
+from flowwarp.media.flow_files import EXR_VECTORS
 from flowwarp.motion.estimators import ESTIMATORS, STILL_THRESHOLD
 from flowwarp.noise.jobs import launch_shard
+from flowwarp.noise.presets import PRESETS
+from flowwarp.noise.sources import Reading
 
 Decorator: TypeAlias = Callable[[Any], Any]
 
@@ -30,6 +34,16 @@ def parse_size(_context: object, _option: object, text: str | None) -> tuple[int
     if not (match := re.fullmatch(r"(\d+)[xX×](\d+)", text)):
         raise click.BadParameter(f"expected {SIZE}, such as 480x720, got {text!r}")
     return int(match[1]), int(match[2])
+
+
+class Seconds(click.ParamType):  # type: ignore[type-arg]
+    name = "seconds"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> float:
+        if not re.fullmatch(r"(\d+:){0,2}(\d+\.?\d*|\.\d+)", str(value)):
+            self.fail(f"expected seconds or H:MM:SS, got {value!r}", param, ctx)
+        parts = reversed(str(value).split(":"))
+        return float(sum(float(part) * 60**place for place, part in enumerate(parts)))
 
 
 def parse_device(_context: object, _option: object, text: str | None) -> torch.device:
@@ -56,6 +70,9 @@ def together(*options: Decorator) -> Decorator:
 model_option = click.option(
     "--model", required=True, help="A diffusers pipeline's folder, or its name on the Hub."
 )
+preset_option = click.option(
+    "--model", type=click.Choice(list(PRESETS)), default="cogvideox", help="Whose latents to make."
+)
 video_output_option = click.option(
     "-o", "--output", type=FILE, required=True, help="The .mp4 file to write."
 )
@@ -72,13 +89,38 @@ flow_options = together(
         help="The least change, in grey levels, to call motion.",
     ),
 )
-clip_options = together(
-    click.option("--size", callback=parse_size, metavar=SIZE, help="Default: the model's."),
-    click.option("--num-frames", type=int, help="Default: the model's."),
+size_option = click.option(
+    "--size", callback=parse_size, metavar=SIZE, help="Default: the model's."
+)
+depth_options = together(
+    click.option("--depth", type=FILE, help="The image's depth map, in which far is large."),
+    click.option("--inverse-depth", type=FILE, help="A map in which near is large, or bright."),
+    click.option("--depth-model", help="A transformers model's folder or Hub name, to make one."),
+)
+reading_options = together(
+    size_option,
+    click.option("--num-frames", type=int, help="Default: the model's, or a scene's own."),
+    click.option(
+        "--start", default=0.0, type=Seconds(), help="Where to start, such as 90 or 1:30."
+    ),
+    click.option("--duration", type=Seconds(), help="How much of the clip to spread over them."),
+    click.option("--fps", type=float, help="The rate to take frames at. Default: the model's."),
     click.option(
         "--whole-clip", is_flag=True, help="Speed a long clip up, instead of using its start."
     ),
     flow_options,
+    click.option(
+        "--camera",
+        metavar="MOVE",
+        help="Such as pan=10,zoom=1.2. Also tilt, roll, orbit, dolly, truck, pedestal, ease, fov.",
+    ),
+    depth_options,
+    click.option("--backward-flows", type=FILE, help="Default: the flows' inverse."),
+    click.option(
+        "--exr-vectors",
+        type=click.Choice(EXR_VECTORS),
+        help="What an EXR file's channels mean, if their names do not tell.",
+    ),
 )
 sampling_options = together(
     click.option("--negative-prompt", help="What the video should not show."),
@@ -121,7 +163,15 @@ def hide_loading_bars_from_logs() -> None:
             importlib.import_module(f"{name}.utils.logging").disable_progress_bar()
 
 
-def say_if_trimmed(clip: Clip) -> None:
-    if clip.trimmed:
-        start = f"{clip.count} images" if clip.seconds is None else f"{clip.seconds:.3g} s"
-        click.echo(f"Used only the first {start}, the model's length. --whole-clip uses it all.")
+def take_reading(arguments: dict[str, Any]) -> Reading:
+    """Takes `reading_options` out of a command's arguments."""
+    return Reading(
+        **{field.name: arguments.pop(field.name) for field in dataclasses.fields(Reading)}
+    )
+
+
+def say_if_trimmed(clip: Clip, reading: Reading) -> None:
+    if clip.trimmed and reading.duration is None:
+        part = f"{clip.count} frames" if clip.seconds is None else f"{clip.seconds:.3g} s"
+        part = f"{part} from {reading.start:g} s" if reading.start else f"the first {part}"
+        click.echo(f"Used only {part}, the model's length. --whole-clip uses it all.")

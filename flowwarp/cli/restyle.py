@@ -10,9 +10,8 @@ from flowwarp.cli import options
 from flowwarp.diffusion import framewise
 from flowwarp.diffusion.image_models import ImageModel, image_pipeline_for, load_image_pipeline
 from flowwarp.diffusion.loading import place
-from flowwarp.media.clips import open_whole, stored_size
+from flowwarp.media.clips import check_fps, open_whole, stored_size
 from flowwarp.noise.field import choose_seed
-from flowwarp.noise.presets import check_fps
 
 FOLDER_FPS = 24
 

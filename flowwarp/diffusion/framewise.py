@@ -121,7 +121,7 @@ def restyle(
         return as_tensor(image, "the pipeline's image").movedim(-1, 0).contiguous()
 
     def frames() -> Iterator[Tensor]:
-        pictures = (on_host([frame])[0] for frame in clip.frames)
+        pictures = (on_host([frame])[0] for frame in clip.read())
         for index, (before, frame) in enumerate(
             itertools.pairwise(itertools.chain([None], pictures))
         ):

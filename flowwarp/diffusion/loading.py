@@ -37,8 +37,14 @@ def read_index(model: PathLike) -> dict[str, Any]:
 class Source:
     """Where a model is, and the pipeline that it calls for. Only its index has been read."""
 
-    def __init__(self, model: PathLike, image: bool, motion_adapter: PathLike | None) -> None:
-        """`image` asks for image-to-video from weights that can work either way."""
+    def __init__(
+        self,
+        model: PathLike,
+        image: bool,
+        motion_adapter: PathLike | None,
+        prefer_image: bool = False,
+    ) -> None:
+        """`image` asks for image-to-video; `prefer_image`, if the weights work either way."""
         self.model, self.index = os.fspath(model), read_index(model)
         self.motion_adapter = motion_adapter and os.fspath(motion_adapter)
         name = AnimateDiff.text_to_video if motion_adapter else str(self.index.get("_class_name"))
@@ -52,7 +58,7 @@ class Source:
         if motion_adapter and "unet" not in self.index:
             raise ValueError(f"{model}: a motion adapter needs a Stable Diffusion model")
         if kind.image_to_video and kind.serves_both(self.index):
-            name = kind.image_to_video if image else kind.text_to_video
+            name = kind.image_to_video if image or prefer_image else kind.text_to_video
         if image and name != kind.image_to_video:
             raise ValueError(f"{model}: it is a text-to-video model, and takes no image")
         self.family: type[Family] = kind

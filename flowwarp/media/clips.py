@@ -1,8 +1,9 @@
 """Any video, from disk or memory, as a stream of frames of a chosen size and number."""
 
+import functools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,20 +15,59 @@ from torch import Tensor
 from flowwarp.kernels.checks import check_positive
 from flowwarp.media.files import PathLike, existing_file, is_path
 from flowwarp.media.frames import Array, Frame, Frames
+from flowwarp.media.limits import MAX_FRAMES, check_picture
 
 # PyAV and OpenCV are imported where they are used, to keep `import flowwarp` light.
 
-MAX_FRAMES = 1_000_000
 CLOCK_ERROR = 0.002  # seconds; Matroska rounds timestamps to milliseconds
+LEAST_FPS, MOST_FPS = 0.01, 1000
 
 
 @dataclass(frozen=True)
 class Clip:
-    frames: Iterator[Frame]  # produced on demand
+    read: Callable[[], Iterator[Frame]]  # each call starts again, and makes frames on demand
     count: int
     size: tuple[int, int]
     seconds: float | None = None  # from the first frame to the last, if the source has a clock
     trimmed: bool = False  # the source goes on after the last frame
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """The part of a source to use, in seconds. With no `duration`, frames come at `fps`."""
+
+    start: float = 0.0
+    duration: float | None = None
+    fps: float | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.start < math.inf:
+            raise ValueError(f"start must be 0 or more seconds, got {self.start}")
+        if self.duration is not None and not self.duration > 0:
+            raise ValueError(f"duration must be over 0 seconds, got {self.duration}")
+        if self.fps is not None:
+            check_fps(self.fps)
+
+    def seconds(self, count: int) -> float:
+        """The most that `count` frames may span."""
+        return self.duration or ((count - 1) / self.fps if self.fps else math.inf)
+
+    def frames(self, name: object, available: int, count: int) -> range:
+        """Of a source with no clock, which is taken to be at `fps` already."""
+        if self.fps is None and (self.start or self.seconds(count) < math.inf):
+            raise ValueError(f"{name}: it has no clock, so a start or a duration needs fps too")
+        rate = self.fps or 1
+        if (first := round(self.start * rate)) >= available:
+            raise ValueError(f"{name}: it has {available} frames, and the start is frame {first}")
+        return range(
+            first, first + 1 + round(min(self.seconds(count) * rate, available - 1 - first))
+        )
+
+
+def check_fps(fps: float) -> float:
+    if not LEAST_FPS <= fps <= MOST_FPS:
+        raise ValueError(f"fps must be from {LEAST_FPS} to {MOST_FPS}, got {fps}")
+    return fps
 
 
 def check_size(size: Sequence[int]) -> tuple[int, int]:
@@ -37,6 +77,7 @@ def check_size(size: Sequence[int]) -> tuple[int, int]:
         raise ValueError(f"size must be (height, width) in whole pixels, got {size!r}") from None
     if height < 1 or width < 1:
         raise ValueError(f"size must be positive, got {height}x{width}")
+    check_picture("size", height, width)
     return height, width
 
 
@@ -53,24 +94,24 @@ def spread(available: int, count: int) -> list[int]:
     return [(2 * i * (available - 1) + gaps - 1) // (2 * gaps) for i in range(count)]
 
 
-def open_path(path: PathLike, size: tuple[int, int], count: int, fps: float | None) -> Clip:
-    """A video file or a folder of images.
-
-    Given `fps`, it uses no more of the start than `count` frames take at that rate. A folder has
-    no clock, and is taken to be at that rate already.
-    """
+def open_path(path: PathLike, size: tuple[int, int], count: int, excerpt: Excerpt) -> Clip:
+    """A video file or a folder of images. If it ends early, it is slowed down to fit."""
     from flowwarp.media import images, video
 
     if Path(path).is_dir():
         paths = images.list_images(Path(path))
-        used = min(len(paths), count) if fps else len(paths)
-        frames = images.read_images([paths[i] for i in spread(used, count)], size)
-        return Clip(frames, count, size, trimmed=used < len(paths))
-    file, limit = existing_file(path), (count - 1) / fps if fps else math.inf
-    length = float(video.frame_times(file, enough=limit + CLOCK_ERROR)[-1])
-    seconds = min(length, limit)
-    frames = video.decode(file, size, np.linspace(0, seconds, count).tolist())
-    return Clip(frames, count, size, seconds, trimmed=length > limit + CLOCK_ERROR)
+        used = excerpt.frames(path, len(paths), count)
+        chosen = [paths[used[i]] for i in spread(len(used), count)]
+        read = functools.partial(images.read_images, chosen, size)
+        return Clip(read, count, size, trimmed=used.stop < len(paths))
+    file, start, limit = existing_file(path), excerpt.start, excerpt.seconds(count)
+    length = float(video.frame_times(file, start, start + limit + CLOCK_ERROR)[-1])
+    if start and start >= length:
+        raise ValueError(f"{path}: it lasts {length:.6g} s, and the start is at {start:g} s")
+    seconds = min(length - start, limit)
+    times = np.linspace(start, start + seconds, count).tolist()
+    trimmed = length - start > limit + CLOCK_ERROR
+    return Clip(functools.partial(video.decode, file, size, times), count, size, seconds, trimmed)
 
 
 def open_frames(video: Any, size: tuple[int, int] | None, count: int | None) -> Clip:
@@ -79,7 +120,8 @@ def open_frames(video: Any, size: tuple[int, int] | None, count: int | None) -> 
 
     frames = Frames(video)
     size, count = size or frames.size, count or len(frames)
-    return Clip((fit_image(frames[i], size) for i in spread(len(frames), count)), count, size)
+    chosen = spread(len(frames), count)
+    return Clip(lambda: (fit_image(frames[i], size) for i in chosen), count, size)
 
 
 def stored_size(video: Any) -> tuple[int, int]:
@@ -101,7 +143,7 @@ def open_whole(source: Any, size: tuple[int, int]) -> Clip:
         return open_frames(source, size, None)
     path = Path(source)
     every = images.list_images(path) if path.is_dir() else video.frame_times(existing_file(path))
-    return open_path(path, size, len(every), None)
+    return open_path(path, size, len(every), Excerpt())
 
 
 def split_batch(video: Any) -> tuple[Sequence[Any], bool]:

@@ -11,6 +11,7 @@ from typing import BinaryIO, TypeAlias, TypeGuard
 PathLike: TypeAlias = str | os.PathLike[str]
 
 PARTIAL_NAMES = ".flowwarp-*.partial"  # folders, which only a kill leaves behind
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".avif")
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif", ".wmv", ".flv", ".ogv"),
     *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".mxf", ".3gp", ".y4m"),

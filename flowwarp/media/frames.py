@@ -13,6 +13,7 @@ Array: TypeAlias = NDArray[Any]
 Frame: TypeAlias = Array | Tensor  # uint8 RGB [H, W, 3]; a tensor if it is not on the CPU
 
 CHANNEL_COUNTS = (1, 3, 4)  # grey, RGB and RGBA
+BACKGROUND = 128  # the grey that shows through what is transparent
 OVERSHOOT = 0.5  # bicubic resizing and VAEs go somewhat past the ends of their range
 
 
@@ -21,7 +22,10 @@ def as_tensor(data: Any, name: str) -> Tensor:
     if isinstance(data, Tensor):
         return data.detach()
     if hasattr(data, "convert"):  # Pillow, which would clip 16-bit grey rather than scale it
-        data = np.asarray(data if data.mode.startswith("I;16") else data.convert("RGB"))
+        mode = "RGBA" if data.has_transparency_data else "RGB"
+        data = np.asarray(
+            data if data.mode.startswith("I;16") or data.mode == mode else data.convert(mode)
+        )
     if not isinstance(data, np.ndarray):
         raise TypeError(f"{name} must be a tensor or an array, got {type(data).__name__}")
     if min(data.strides, default=0) < 0 or not data.dtype.isnative:
@@ -96,7 +100,10 @@ class Frames:
             frame = levels.to(torch.int16).to(torch.uint8)  # by int16, which vectorises
         if frame.is_cpu:
             return to_rgb(frame.numpy())
-        return frame[..., :3].expand(-1, -1, 3)
+        if frame.shape[2] == 4:
+            shown = (frame[..., :3].float() - BACKGROUND) * (frame[..., 3:] / 255) + BACKGROUND
+            return shown.round_().byte()
+        return frame.expand(-1, -1, 3)
 
 
 def on_host(frames: Sequence[Frame]) -> list[Array]:

@@ -1,21 +1,33 @@
 """Reading, resizing and fitting uint8 images."""
 
-from collections.abc import Iterable, Iterator
+import contextlib
+import warnings
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, NamedTuple, TypeVar
 
 import cv2
 import numpy as np
+import PIL.Image
+import PIL.ImageOps
 import torch.nn.functional as F
 import torch.utils.data
 from torch import Tensor
 
-from flowwarp.media.files import VIDEO_SUFFIXES, atomic_write, existing_file, is_hidden
-from flowwarp.media.frames import Array, Frame, as_tensor
+from flowwarp.media.files import (
+    IMAGE_SUFFIXES,
+    VIDEO_SUFFIXES,
+    atomic_write,
+    existing_file,
+    is_hidden,
+)
+from flowwarp.media.frames import BACKGROUND, Array, Frame, Frames, as_tensor
+from flowwarp.media.limits import check_picture
 
 Image = TypeVar("Image", Array, Tensor, Frame)
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff")
+# Named, since Pillow runs other programs for some of the rest.
+IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "AVIF", "GIF")
 
 
 def keep_to_worker_thread() -> None:
@@ -28,7 +40,14 @@ def keep_to_worker_thread() -> None:
 
 
 def to_rgb(image: Array) -> Array:
-    """Grey, RGB or RGBA [H, W, C], with any strides, as contiguous RGB."""
+    """Grey, RGB or RGBA [H, W, C], with any strides, as contiguous RGB.
+
+    What is transparent shows grey, against which both light and dark things are seen to move.
+    """
+    if image.shape[2] == 4 and image[..., 3].min() < 255:
+        alpha = image[..., 3] / np.float32(255)
+        colours = to_rgb(image[..., :3])
+        return cv2.blendLinear(colours, np.full_like(colours, BACKGROUND), alpha, 1 - alpha)
     if image.shape[2] == 3 and image.flags.c_contiguous:
         return image
     return cv2.merge([image[..., c if image.shape[2] > 1 else 0] for c in range(3)])
@@ -58,25 +77,69 @@ def resize_image(image: Image, size: tuple[int, int]) -> Image:
     )
 
 
-def fit_image(image: Image, size: tuple[int, int], pixel_aspect: float = 1.0) -> Image:
-    """Scales to cover (height, width) and crops the centre. A pixel is `pixel_aspect` wide."""
-    height, width = image.shape[:2]
+class Crop(NamedTuple):
+    top: int
+    left: int
+    rows: int
+    columns: int
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.top, self.top + self.rows), slice(self.left, self.left + self.columns)
+
+
+def centre_crop(stored: Sequence[int], size: Sequence[int], pixel_aspect: float = 1.0) -> Crop:
+    """The most of a picture that has the shape of `size`. A pixel is `pixel_aspect` wide."""
+    height, width = stored[:2]
     aspect = size[1] / size[0] / pixel_aspect
-    rows, columns = (
-        min(height, max(1, round(width / aspect))),
-        min(width, max(1, round(height * aspect))),
-    )
-    top, left = (height - rows) // 2, (width - columns) // 2
-    fitted = resize_image(image[top : top + rows, left : left + columns], size)
+    rows = min(height, max(1, round(width / aspect)))
+    columns = min(width, max(1, round(height * aspect)))
+    return Crop((height - rows) // 2, (width - columns) // 2, rows, columns)
+
+
+def fit_image(image: Image, size: tuple[int, int], pixel_aspect: float = 1.0) -> Image:
+    """Scales to cover (height, width) and crops the centre."""
+    fitted = resize_image(image[centre_crop(image.shape, size, pixel_aspect).slices], size)
     return fitted if isinstance(fitted, Tensor) else np.ascontiguousarray(fitted)
 
 
+@contextlib.contextmanager
+def open_image(source: Path | BinaryIO, name: object = None) -> Iterator[PIL.Image.Image]:
+    """Only its header has been read. Pillow's errors come out as one line that names it."""
+    name = name or source
+    file = existing_file(source).open("rb") if isinstance(source, Path) else source
+    try:
+        with file, warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about its size, which is checked here, or its tags
+            with PIL.Image.open(file, formats=IMAGE_FORMATS) as image:
+                check_picture(name, image.height, image.width)
+                yield image
+    except PIL.UnidentifiedImageError as error:
+        raise ValueError(f"{name}: not a readable image ({', '.join(IMAGE_FORMATS)})") from error
+    except Exception as error:  # its decoders raise many kinds
+        if str(error).startswith(f"{name}: "):
+            raise
+        raise ValueError(f"{name}: not a readable image ({error})") from error
+
+
+def upright(image: PIL.Image.Image) -> PIL.Image.Image:
+    """Decoded, and turned as its EXIF tag says."""
+    PIL.ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
 def read_image(path: Path) -> Array:
-    """RGB, upright according to its EXIF tag."""
-    image = cv2.imdecode(np.fromfile(existing_file(path), np.uint8), cv2.IMREAD_COLOR)
-    if image is None:
-        raise ValueError(f"{path}: not a readable image")
-    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+    """Upright RGB."""
+    with open_image(path) as image:
+        return np.asarray(Frames([upright(image)])[0])
+
+
+def read_rgba(path: Path) -> Array:
+    """Upright, and opaque if the file has no alpha."""
+    with open_image(path) as image:
+        if image.has_transparency_data:
+            return np.asarray(upright(image).convert("RGBA"))
+    return cv2.cvtColor(read_image(path), cv2.COLOR_RGB2RGBA)
 
 
 def write_png(path: Path, image: Array) -> None:
@@ -92,14 +155,17 @@ def read_images(paths: Iterable[Path], size: tuple[int, int] | None) -> Iterator
         yield fit_image(image, size)
 
 
-def list_images(folder: Path) -> list[Path]:
+def list_files(folder: Path, suffixes: Container[str]) -> list[Path]:
     """In natural order: 2 before 10."""
     import natsort
 
-    names = [path for path in folder.iterdir() if not is_hidden(path)]
-    paths = [path for path in names if path.suffix.lower() in IMAGE_SUFFIXES]
-    if not paths:
-        raise ValueError(f"{folder}: the folder holds no images ({', '.join(IMAGE_SUFFIXES)})")
-    if sum(path.suffix.lower() in VIDEO_SUFFIXES for path in names) >= len(paths):
-        raise ValueError(f"{folder}: the folder holds videos, not the frames of one; name a video")
+    paths = (p for p in folder.iterdir() if p.suffix.lower() in suffixes and not is_hidden(p))
     return natsort.natsorted(paths, key=lambda path: (path.stem.casefold(), path.name))
+
+
+def list_images(folder: Path) -> list[Path]:
+    if not (paths := list_files(folder, IMAGE_SUFFIXES)):
+        raise ValueError(f"{folder}: the folder holds no images ({', '.join(IMAGE_SUFFIXES)})")
+    if len(list_files(folder, VIDEO_SUFFIXES)) >= len(paths):
+        raise ValueError(f"{folder}: the folder holds videos, not the frames of one; name a video")
+    return paths

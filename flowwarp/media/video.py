@@ -20,6 +20,7 @@ from flowwarp.media.images import fit_image
 DEFAULT_RATE = 25  # frames a second, for a stream that has neither timestamps nor a rate
 # These list their keyframes. A seek in the others can land after its goal, or between keyframes.
 INDEXED_FORMATS = ("mov,mp4,m4a,3gp,3g2,mj2", "matroska,webm")
+REORDERED = 16  # the first frame to be shown is among this many packets
 SEEK_MARGIN = 0.5  # seconds; frames that are stored after a keyframe can be shown before it
 
 
@@ -46,25 +47,38 @@ def seconds(stamp: int, stream: av.VideoStream) -> float:
     return float(stamp * (stream.time_base or 0))
 
 
-def frame_times(path: Path, enough: float = math.inf) -> Array:
-    """Each frame's seconds since the first, rising, up to one past `enough`. Nothing is decoded.
+def packet_times(container: InputContainer, stream: av.VideoStream) -> Iterator[float]:
+    """In the order in which they are stored."""
+    packets = (p for p in container.demux(stream) if p.size and not p.is_discard)
+    for index, packet in enumerate(packets):
+        stamp = packet.dts if packet.pts is None else packet.pts
+        yield index * frame_period(stream) if stamp is None else seconds(stamp, stream)
 
-    Headers are not asked, since their lengths are often missing or wrong.
+
+def frame_times(path: Path, start: float = 0, end: float = math.inf) -> Array:
+    """Each frame's seconds since the first, rising, up to one past `end`. Nothing is decoded.
+
+    Some before `start` may be left out. Headers are not asked, since their lengths are often
+    missing or wrong.
     """
     with opened(path) as (container, stream):
-        times, first = list[float](), math.inf
-        for packet in container.demux(stream):
-            if packet.size == 0 or packet.is_discard:
-                continue
-            stamp = packet.dts if packet.pts is None else packet.pts
-            time = len(times) * frame_period(stream) if stamp is None else seconds(stamp, stream)
+        rest = packet_times(container, stream)
+        if not (times := list(itertools.islice(rest, REORDERED))):
+            raise ValueError(f"{path}: the video has no frames")
+        first = min(times)
+        if start > 2 * SEEK_MARGIN and container.format.name in INDEXED_FORMATS:
+            seek(first + start, container, stream)
+            rest = packet_times(container, stream)
+        for time in rest:
             times.append(time)
-            first = min(first, time)
-            if time - first > enough:
+            if time - first > end:
                 break
-    if not times:
-        raise ValueError(f"{path}: the video has no frames")
     return np.sort(np.subtract(times, first))
+
+
+def seek(time: float, container: InputContainer, stream: av.VideoStream) -> None:
+    """To a keyframe that is no later than `time` on the file's own clock."""
+    container.seek(int(min((time - SEEK_MARGIN) / seconds(1, stream), 2**62)), stream=stream)
 
 
 def timed_frames(
@@ -89,7 +103,7 @@ def skipped_to(
     time: float, first: av.VideoFrame, container: InputContainer, stream: av.VideoStream
 ) -> Iterator[av.VideoFrame]:
     """Frames from a keyframe that is no later than `time` seconds after the `first` frame."""
-    container.seek((first.pts or 0) + int((time - SEEK_MARGIN) / seconds(1, stream)), stream=stream)
+    seek(seconds(first.pts or 0, stream) + time, container, stream)
     frames = container.decode(stream)
     if (landed := next(frames, None)) is None:
         raise ValueError(f"{container.name}: no frame could be decoded at {time:.3g} s")

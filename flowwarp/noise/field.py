@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -61,13 +61,3 @@ class Field(NamedTuple):
             self.noise, self.density, flow, self.seed, self.steps, backward_flow, self.offset
         )
         return Field(noise, density, offset, self.seed, self.steps + 1)
-
-    def through(self, flow: Tensor, backward_flow: Tensor, gaps: int) -> Iterator["Field"]:
-        """A field for each frame of a step that spans `gaps`, moved by its part of the motion.
-
-        The last is the whole step's. A chain's first step yields its starting field too.
-        """
-        if self.steps == 0:
-            yield self
-        for index in range(1, gaps + 1):
-            yield self.moved(flow * (index / gaps), backward_flow * (index / gaps))

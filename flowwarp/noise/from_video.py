@@ -1,50 +1,70 @@
 """Latent noise from a video, whose flow is estimated on the way."""
 
-import contextlib
-import itertools
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from flowwarp.media import clips
-from flowwarp.media.clips import Clip
+from flowwarp.media.clips import Clip, Excerpt
 from flowwarp.media.files import PathLike, check_output, is_path
-from flowwarp.media.frames import Frame
-from flowwarp.motion.estimators import (
-    STILL_THRESHOLD,
-    Estimator,
-    FlowFunction,
-    groups_of,
-    make_estimator,
-)
-from flowwarp.motion.fields import Motion
+from flowwarp.motion.estimators import STILL_THRESHOLD, FlowFunction, make_estimator
+from flowwarp.noise.driven import warp_driven
+from flowwarp.noise.drivers import Estimated
 from flowwarp.noise.field import choose_seed
-from flowwarp.noise.latents import GRID, Plan, Progress, Reduction, warp_latents
+from flowwarp.noise.latents import GRID, Progress, Reduction
 from flowwarp.noise.presets import LatentSpec, spec_of
 
 
+@dataclass(frozen=True, kw_only=True)
+class Timing:
+    """Which frames of a file to take. None leaves a choice to the model."""
+
+    num_frames: int | None = None
+    whole_clip: bool = False
+    start: float = 0.0
+    duration: float | None = None
+    fps: float | None = None
+
+    def excerpt(self, spec: LatentSpec) -> Excerpt:
+        if self.whole_clip and self.duration is not None:
+            raise ValueError("ask for the whole clip or for a duration, and not both")
+        duration = None if self.sets_length else self.duration
+        fps = spec.fps if self.fps is None else self.fps
+        return Excerpt(self.start, math.inf if self.whole_clip else duration, fps)
+
+    @property
+    def sets_length(self) -> bool:
+        return self.num_frames is None and None not in (self.duration, self.fps)
+
+    def length(self, spec: LatentSpec) -> int | None:
+        """A duration and a rate together give the longest valid length that they have room for."""
+        if not self.sets_length:
+            return spec.num_frames if self.num_frames is None else self.num_frames
+        given = Excerpt(self.start, self.duration, self.fps)
+        gaps = min(given.seconds(0) * (given.fps or 0), 2**62)
+        return int(gaps + 1e-6) // spec.temporal * spec.temporal + 1
+
+
 def open_clips(
-    video: Any,
-    spec: LatentSpec,
-    size: Sequence[int] | None,
-    num_frames: int | None,
-    whole_clip: bool,
+    video: Any, spec: LatentSpec, size: Sequence[int] | None, timing: Timing
 ) -> tuple[list[Clip], bool]:
     """The clips in `video`, fitted as `warp_video` says, and whether they are a batch."""
-    if isinstance(video, Clip):
-        return [video], False
     fitted = None if size is None else clips.check_size(size)
-    count = None if num_frames is None else clips.check_num_frames(num_frames)
     if is_path(video):
-        fitted, count = fitted or spec.size, count or spec.num_frames
-        if fitted is None or count is None:
+        fitted, length = fitted or spec.size, timing.length(spec)
+        if fitted is None or length is None:
             raise ValueError(
                 "this LatentSpec has no size and length of its own; pass size and num_frames"
             )
-        return [clips.open_path(video, fitted, count, None if whole_clip else spec.fps)], False
+        excerpt = timing.excerpt(spec)
+        return [clips.open_path(video, fitted, clips.check_num_frames(length), excerpt)], False
+    if timing.start or timing.duration is not None or timing.fps is not None:
+        raise ValueError("start, duration and fps are for files; slice frames that are in memory")
+    count = None if timing.num_frames is None else clips.check_num_frames(timing.num_frames)
     videos, is_batch = clips.split_batch(video)
     batch = [clips.open_frames(frames, fitted, count) for frames in videos]
     if len({(clip.count, clip.size) for clip in batch}) > 1:
@@ -52,27 +72,6 @@ def open_clips(
             "the clips of a batch must have one size and length; pass size and num_frames"
         )
     return batch, is_batch
-
-
-def check_preview(preview: PathLike, video: object, plan: Plan) -> None:
-    if Path(preview).suffix.lower() != ".mp4":
-        raise ValueError(f"{preview}: a preview's name must end in .mp4")
-    if plan.steps == 0:
-        raise ValueError("a preview needs more than one frame")
-    check_output(preview, video)
-
-
-def estimated_steps(
-    batch: Sequence[Clip], plan: Plan, estimate: Estimator, place: torch.device
-) -> Iterator[tuple[Sequence[Frame], Motion]]:
-    """For each of the plan's steps, the first clip's frames, and all the clips' motion."""
-    groups = zip(*(groups_of(clip.frames, plan.stride) for clip in batch), strict=True)
-    for steps in plan.chunks(len(batch), batch[0].size, place):
-        chunk = list(itertools.islice(groups, len(steps)))
-        found = estimate(list(itertools.chain(*chunk)), plan.noise_size)
-        for step, motion in zip(chunk, found.split(len(batch), plan.noise_size), strict=True):
-            yield step[0], motion
-    next(groups, None)  # lets each reader finish, and close its file
 
 
 def warp_video(
@@ -85,6 +84,9 @@ def warp_video(
     flow: str | FlowFunction | None = None,
     seed: int | None = None,
     device: torch.device | str | None = None,
+    start: float = 0.0,
+    duration: float | None = None,
+    fps: float | None = None,
     whole_clip: bool = False,
     still_threshold: float = STILL_THRESHOLD,
     raft_weights: PathLike | None = None,
@@ -109,6 +111,9 @@ def warp_video(
             [2, h, w] flow from the first to the second, in pixels of its own grid.
         seed: from 0 to 2**63 - 1. By default it is drawn from torch's generator and the rank.
         device: where to warp. By default, where a tensor `video` is, and otherwise the CPU.
+        start: seconds of a file to skip.
+        duration: seconds of a file to spread the frames over. By default they come at `fps`.
+        fps: the rate to take a file's frames at. By default, the model's.
         whole_clip: speed a long file up to fit, instead of using only its start.
         still_threshold: the least change, in grey levels, that DIS or RAFT may call motion. 0 keeps
             all of their flow.
@@ -124,41 +129,26 @@ def warp_video(
 
     keep_to_worker_thread()
     spec = spec_of(model)
-    batch, is_batch = open_clips(video, spec, size, num_frames, whole_clip)
-    plan = Plan(
+    timing = Timing(
+        num_frames=num_frames, whole_clip=whole_clip, start=start, duration=duration, fps=fps
+    )
+    batch, is_batch = open_clips(video, spec, size, timing)
+    if preview is not None:
+        check_output(preview, video)
+    if device is None:
+        device = video.device if isinstance(video, Tensor) else "cpu"
+    place = torch.device(device)
+    latents = warp_driven(
+        Estimated(batch, make_estimator(flow, raft_weights, still_threshold, place)),
         spec,
-        batch[0].size,
-        batch[0].count,
+        choose_seed(seed),
+        place,
         degradation=degradation,
         grid=grid,
         step_per_frame=step_per_frame,
         reduction=reduction,
+        preview=preview,
+        gwtf_folder=gwtf_folder,
+        progress=progress,
     )
-    if preview is not None:
-        check_preview(preview, video, plan)
-    if device is None:
-        device = video.device if isinstance(video, Tensor) else "cpu"
-    place, seed = torch.device(device), choose_seed(seed)
-    estimate = make_estimator(flow, raft_weights, still_threshold, place)
-
-    with contextlib.ExitStack() as outputs:
-        watchers = []
-        if gwtf_folder is not None:
-            from flowwarp.noise.gwtf import writing_folder
-
-            flows_from = make_estimator(flow, raft_weights, still_threshold, place)
-            writing = writing_folder(gwtf_folder, batch[0], plan, seed, flows_from, place)
-            watchers.append(outputs.enter_context(writing))
-        if preview is not None:
-            from flowwarp.noise.preview import previewing
-
-            watchers.append(outputs.enter_context(previewing(preview, batch[0], plan, seed)))
-
-        def motions() -> Iterator[Motion]:
-            for frames, motion in estimated_steps(batch, plan, estimate, place):
-                for watch in watchers:
-                    watch(frames, motion)
-                yield motion
-
-        latents = warp_latents(plan, motions(), len(batch), seed, place, progress)
     return latents if is_batch else latents[0]

@@ -1,20 +1,18 @@
 """Go-with-the-Flow's output folder, which has a frame of latent noise for every video frame."""
 
 import contextlib
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from flowwarp.media.arrays import open_array
 from flowwarp.media.clips import Clip
 from flowwarp.media.datasets import NOISES
-from flowwarp.media.files import PathLike, atomic_folder, atomic_write, existing_file
-from flowwarp.media.frames import Frame, on_host
-from flowwarp.motion.estimators import Estimator
-from flowwarp.motion.fields import Motion, resize_flow
+from flowwarp.media.files import PathLike, atomic_folder, atomic_write
+from flowwarp.noise.drivers import Step, frame_by_frame
 from flowwarp.noise.field import Field
 from flowwarp.noise.latents import Plan, Reduction, pool, reduce_in_time
 from flowwarp.noise.presets import LatentSpec
@@ -25,11 +23,7 @@ CLIP_FPS = 12
 
 def read_noises(path: Path, spec: LatentSpec, reduction: Reduction) -> Tensor:
     """[T', C, h, w], from a folder's [T, h, w, C] array."""
-    existing_file(path)
-    try:
-        noises = np.lib.format.open_memmap(path, "r")  # which never unpickles
-    except ValueError as error:
-        raise ValueError(f"{path}: not a whole NumPy array of numbers ({error})") from error
+    noises = open_array(path)
     if noises.dtype.kind != "f" or noises.shape[3:] != (spec.channels,) or noises.size == 0:
         raise ValueError(
             f"{path}: this model takes floats of shape [T, h, w, {spec.channels}], "
@@ -44,9 +38,9 @@ def read_noises(path: Path, spec: LatentSpec, reduction: Reduction) -> Tensor:
 
 @contextlib.contextmanager
 def writing_folder(
-    path: PathLike, clip: Clip, plan: Plan, seed: int, estimate: Estimator, device: torch.device
-) -> Iterator[Callable[[Sequence[Frame], Motion], None]]:
-    """A function to call with each step's frames and its motion, of which it stores item 0."""
+    path: PathLike, clip: Clip, plan: Plan, seed: int, device: torch.device
+) -> Iterator[Callable[[Step], None]]:
+    """A function to call with each step, of which it stores item 0."""
     from flowwarp.media.images import write_png
     from flowwarp.media.video import video_writer
 
@@ -59,17 +53,16 @@ def writing_folder(
 
     with atomic_folder(path) as folder, video_writer(folder / CLIP, clip.size, CLIP_FPS) as write:
 
-        def add_step(frames: Sequence[Frame], motion: Motion) -> None:
+        def add_step(step: Step) -> None:
             nonlocal field
-            pictures = on_host(frames[1:] if field.steps else frames)
-            if not noises:
-                write_png(folder / FIRST_FRAME, pictures[0])
-            fields = field.through(motion.forward[:1], motion.backward[:1], len(frames) - 1)
-            for picture, field in zip(pictures, fields, strict=True):
+            moving = frame_by_frame(field, step)
+            for picture, field in moving:
+                if not noises:
+                    write_png(folder / FIRST_FRAME, picture)
                 write(picture)
                 noises.append(pool(field.noise, plan.grid).movedim(1, -1).half().cpu())
-            between = estimate(list(itertools.pairwise(frames)), flow_size).forward
-            flows.append(resize_flow(between, flow_size).half().cpu())
+            # Its format has no mark for unknown flow.
+            flows.append(step.frame_flows(flow_size).nan_to_num().half().cpu())
 
         yield add_step
         for name, parts in ((NOISES, noises), (FLOWS, flows)):

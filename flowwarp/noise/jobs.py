@@ -1,4 +1,4 @@
-"""A clip on disk becomes noise on disk: one clip, or a whole dataset."""
+"""Motion on disk becomes noise on disk: one source, or a whole dataset of clips."""
 
 import dataclasses
 import functools
@@ -17,10 +17,11 @@ from flowwarp.media.datasets import find_clips
 from flowwarp.media.files import atomic_folder, atomic_write, check_output
 from flowwarp.media.noise_file import read_settings, save_noise
 from flowwarp.motion.estimators import make_estimator
+from flowwarp.noise.driven import warp_driven
 from flowwarp.noise.field import choose_seed, named_seed
-from flowwarp.noise.from_video import open_clips, warp_video
 from flowwarp.noise.latents import Plan
 from flowwarp.noise.presets import PRESETS
+from flowwarp.noise.sources import Reading
 
 FORMATS = ("safetensors", "gwtf")
 RECORD = "flowwarp.json"  # in a gwtf folder, what a noise file has in its header
@@ -32,19 +33,14 @@ class Job:
 
     model: str
     format: str
-    size: tuple[int, int] | None
-    num_frames: int | None
-    whole_clip: bool
+    reading: Reading
     device: torch.device
-    raft_weights: Path | None
-    options: Mapping[str, Any]  # the rest of warp_video's, which a noise file records
+    options: Mapping[str, Any]  # the plan's
 
     def __post_init__(self) -> None:
         """Refuses now what would fail for every clip."""
-        names = "degradation", "grid", "step_per_frame", "reduction"
-        plan = Plan(
-            PRESETS[self.model], *self.shape, **{name: self.options[name] for name in names}
-        )
+        plan = Plan(PRESETS[self.model], *self.shape, **self.options)
+        self.reading.excerpt(plan.spec)
         if self.format == "gwtf" and (plan.degradation or plan.reduction != "nearest"):
             raise ValueError(
                 "Go-with-the-Flow's folder holds noise that is neither degraded nor reduced; "
@@ -53,31 +49,35 @@ class Job:
 
     @property
     def shape(self) -> tuple[tuple[int, int], int]:
-        return PRESETS[self.model].footage(self.size, self.num_frames)[:2]
+        spec = PRESETS[self.model]
+        return spec.footage(self.reading.size, self.reading.length(spec))[:2]
 
     @property
     def settings(self) -> dict[str, Any]:
+        """What a noise file records. A file's name would tell of the machine, and is left out."""
         size, count = self.shape
-        fitting = {
-            "size": "{}x{}".format(*size),
-            "num_frames": count,
-            "whole_clip": self.whole_clip,
-        }
-        return {"model": self.model, **fitting, **self.options}
+        flags = {name: v for name, v in vars(self.reading).items() if not isinstance(v, Path)}
+        fitting = {"size": "{}x{}".format(*size), "num_frames": count}
+        return {"model": self.model, **flags, **fitting, **self.options}
 
-    def run(self, video: Path, output: Path, seed: int, **extras: Any) -> tuple[Clip, Tensor]:
+    def run(
+        self, source: Path | None, output: Path, seed: int, **extras: Any
+    ) -> tuple[Clip, Tensor]:
         """`extras` are warp_video's `preview` and `progress`."""
-        [clip], _ = open_clips(video, PRESETS[self.model], *self.shape, self.whole_clip)
-        extras |= {"seed": seed, "device": self.device, "raft_weights": self.raft_weights}
-        warp = functools.partial(warp_video, clip, self.model, **self.options, **extras)
-        record: dict[str, Any] = self.settings | {"seed": seed, "seconds": clip.seconds}
-        record["source_bytes"] = video.stat().st_size if video.is_file() else None
         if self.format != "gwtf":
-            check_output(output, video, self.raft_weights)
-            save_noise(output, noise := warp(), **record)
+            check_output(output, source, self.reading.raft_weights)
+        spec = PRESETS[self.model]
+        driver = self.reading.open(source, spec, self.device)
+        clip, arguments = driver.clip, {**self.options, **extras}
+        warp = functools.partial(warp_driven, driver, spec, seed, self.device, **arguments)
+        record: dict[str, Any] = self.settings | {"seed": seed, "seconds": clip.seconds}
+        record["num_frames"] = clip.count
+        record["source_bytes"] = source.stat().st_size if source and source.is_file() else None
+        if self.format != "gwtf":
+            save_noise(output, noise := warp()[0], **record)
             return clip, noise
         with atomic_folder(output) as folder:
-            noise = warp(gwtf_folder=folder)
+            noise = warp(gwtf_folder=folder)[0]
             with atomic_write(folder / RECORD) as file:
                 file.write(json.dumps({name: str(v) for name, v in record.items()}).encode())
         return clip, noise
@@ -99,8 +99,9 @@ class Precomputation(Dataset[Result]):
     def __init__(self, job: Job, folder: Path, output: Path, seed: int | None) -> None:
         self.job, self.folder, self.output, self.seed = job, folder, output, choose_seed(seed)
         self.is_seeded = seed is not None
-        options = job.options
-        make_estimator(options["flow"], job.raft_weights, options["still_threshold"], job.device)
+        reading = job.reading
+        reading.check_suits(folder, "clip")
+        make_estimator(reading.flow, reading.raft_weights, reading.still_threshold, job.device)
         clips = find_clips(folder)
         targets: dict[str, Path] = {}
         for clip in clips:
@@ -137,7 +138,7 @@ class Precomputation(Dataset[Result]):
         is_folder = self.job.format == "gwtf"
         stored = json.loads((target / RECORD).read_bytes()) if is_folder else read_settings(target)
         for name, value in (self.job.settings | ({"seed": seed} if self.is_seeded else {})).items():
-            if stored.get(name) != str(value):
+            if stored.get(name, "None") != str(value):
                 raise ValueError(f"{target}: it was made with another {name}; delete it to redo it")
         is_current = stored.get("source_bytes") == str(clip.stat().st_size)
         if is_folder and not is_current:

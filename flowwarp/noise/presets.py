@@ -5,21 +5,13 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Literal, NamedTuple
 
 from flowwarp.kernels.checks import check_positive
-from flowwarp.media.clips import check_num_frames, check_size
-
-LEAST_FPS, MOST_FPS = 0.01, 1000
+from flowwarp.media.clips import check_fps, check_num_frames, check_size
 
 
 class Footage(NamedTuple):
     size: tuple[int, int]
     num_frames: int
     fps: float
-
-
-def check_fps(fps: float) -> float:
-    if not LEAST_FPS <= fps <= MOST_FPS:
-        raise ValueError(f"fps must be from {LEAST_FPS} to {MOST_FPS}, got {fps}")
-    return fps
 
 
 @dataclass(frozen=True)

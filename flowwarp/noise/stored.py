@@ -5,6 +5,7 @@ from pathlib import Path
 from torch import Tensor
 
 from flowwarp.media import noise_file
+from flowwarp.media.arrays import open_array
 from flowwarp.media.datasets import NOISES
 from flowwarp.media.files import PathLike, existing_file
 from flowwarp.noise import gwtf
@@ -15,10 +16,13 @@ PICKLE_SUFFIXES = (".pkl", ".pickle", ".pt", ".pth")
 
 
 def is_stored_noise(path: Path) -> bool:
-    """Whether a path is for `load_noise`, rather than a clip."""
+    """Whether a path is for `load_noise`, rather than a source of motion."""
     if path.is_dir():
         return (path / NOISES).exists()
-    return path.suffix.lower() in (".safetensors", ".npy", *PICKLE_SUFFIXES)
+    if path.suffix.lower() == ".npy":  # which may hold flows instead
+        shape = open_array(path).shape
+        return path.name == NOISES or (len(shape) == 4 and 2 not in shape[1::2])
+    return path.suffix.lower() in (".safetensors", *PICKLE_SUFFIXES)
 
 
 def gwtf_array(path: Path) -> Path | None:

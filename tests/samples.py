@@ -126,3 +126,10 @@ def write_clip(path, frames, fps=8, milliseconds=None, prepare=None, codec="libx
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
     return path
+
+
+def write_exr(path, channels, **header):
+    import OpenEXR
+
+    planes = {name: np.ascontiguousarray(plane, np.float32) for name, plane in channels.items()}
+    OpenEXR.File({"type": OpenEXR.scanlineimage, **header}, planes).write(str(path))

@@ -1,0 +1,97 @@
+"""`flowwarp edit`: draw and drag a scene in a browser."""
+
+import contextlib
+import errno
+import io
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import numpy as np
+
+from flowwarp.cli import options
+from flowwarp.media.files import check_output
+from flowwarp.noise.field import choose_seed
+from flowwarp.noise.presets import PRESETS
+from flowwarp.noise.sources import Reading
+
+if TYPE_CHECKING:
+    from flowwarp.scenes import Scene
+
+USUAL_PORT = 8765
+# The only preset for which a LoRA that follows warped noise has been released.
+MODELS = {"cogvideox": ("THUDM/CogVideoX-5b-I2V", "I2V5B_final_i38800_nearest")}
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("source", type=options.FILE)
+@click.option("-o", "--output", type=options.FILE, help="For an image. Default: scene.json.")
+@options.preset_option
+@options.size_option
+@options.depth_options
+@click.option("--seed", default=0, help="Of the noise that is shown.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), help=f"Default: {USUAL_PORT}, if it is free."
+)
+def edit(
+    source: Path, output: Path | None, model: str, seed: int, port: int | None, **flags: Any
+) -> None:
+    """Cut out and drag parts of an image, and move the camera, in a browser.
+
+    SOURCE is an image, or a scene to go on with.
+    """
+    from flowwarp.editor.document import Document, keep_beside
+    from flowwarp.editor.server import listen
+    from flowwarp.editor.views import Views
+    from flowwarp.scenes import estimate_depth
+
+    reading, spec = Reading(**flags), PRESETS[model]
+    size, frames, _ = spec.footage(reading.size)
+    spec.latent_size(size)
+    path, scene = scene_for(source, output, frames)
+    scene = reading.applied_to(scene)
+    if scene.image is None:
+        raise ValueError(f"{source}: it has no image to draw on")
+    if reading.depth_model:
+        np.save(content := io.BytesIO(), estimate_depth(scene.image, reading.depth_model))
+        scene = Reading(inverse_depth=keep_beside(path, content.getvalue(), ".npy")).applied_to(
+            scene
+        )
+
+    weights, lora = MODELS.get(model, ("YOUR-MODEL", "YOUR-LORA"))
+    command = ["flowwarp", "generate", "--model", weights, "--lora", lora, "--motion", str(path)]
+    command += ["--size", "{}x{}".format(*size)] if reading.size else []
+    parts = Document(path, scene), Views(scene, spec, size, choose_seed(seed)), command
+    try:
+        server, address = listen(*parts, USUAL_PORT if port is None else port)
+    except OSError as error:
+        if port is not None or error.errno != errno.EADDRINUSE:
+            raise
+        server, address = listen(*parts, 0)
+    click.echo(f"Editing {path}. Open {address}")
+    click.echo(
+        f"From another machine, first: ssh -L {server.port}:127.0.0.1:{server.port} THIS-ONE"
+    )
+    click.echo("Ctrl-C stops it.")
+    with server, contextlib.suppress(KeyboardInterrupt):
+        server.serve_forever()
+
+
+def scene_for(source: Path, output: Path | None, frames: int) -> tuple[Path, "Scene"]:
+    """Where to save, and what to start from. An image's earlier scene is gone on with."""
+    from flowwarp.scenes import Scene
+
+    if source.suffix.lower() == ".json":
+        if output:
+            raise click.UsageError("a scene is saved where it is; copy it first to keep it")
+        return source, Scene.load(source)
+    path = output or Path("scene.json")
+    if path.suffix.lower() != ".json":
+        raise click.UsageError(f"{path}: a scene's name must end in .json")
+    check_output(path, source)
+    if not path.exists():
+        return path, Scene(image=source, frames=frames)
+    scene = Scene.load(path)
+    if scene.image is None or scene.image.resolve() != source.resolve():
+        raise click.UsageError(f"{path} is the scene of another image; name a new one with -o")
+    return path, scene

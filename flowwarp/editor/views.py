@@ -1,0 +1,94 @@
+"""What the page shows of a scene. All of its motion comes from the commands' own renderer."""
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from flowwarp.media.frames import Array
+from flowwarp.media.images import resize_image
+from flowwarp.media.panels import noise_panel
+from flowwarp.noise.latents import Plan
+from flowwarp.noise.presets import LatentSpec
+from flowwarp.noise.preview import shown_field
+from flowwarp.scenes.assets import Assets
+from flowwarp.scenes.format import Scene
+from flowwarp.scenes.geometry import entire
+from flowwarp.scenes.painter import Painter
+from flowwarp.scenes.renderer import Renderer
+
+PHOTO_SIDE, BACKDROP_SIDE = 1600, 960  # pixels, at most, on the longer side
+
+
+def within(size: tuple[int, int], side: int) -> tuple[int, int]:
+    height, width = (max(1, round(length * min(1, side / max(size)))) for length in size)
+    return height, width
+
+
+class NoiseCursor:
+    """A scene's noise at any frame. It keeps its place, so frames in order cost one step each."""
+
+    def __init__(self, renderer: Renderer, spec: LatentSpec, seed: int) -> None:
+        self.renderer, self.plan = renderer, Plan(spec, renderer.size, renderer.count)
+        self.field = self.start = shown_field(self.plan, seed)
+
+    def at(self, frame: int) -> Array:
+        """[3, H, W]. At a latent frame it is the real noise, before pooling."""
+        stride, size = self.plan.stride, self.plan.noise_size
+        if frame < self.field.steps * stride:
+            self.field = self.start
+        field = self.field
+        for first in range(field.steps * stride, frame, stride):
+            last = min(first + stride, frame)
+            forward, backward, _ = self.renderer.motion(first, last, size)
+            field = field.moved(forward, backward)
+            if last % stride == 0:
+                self.field = field
+        return field.noise[0].numpy()
+
+
+class Views:
+    def __init__(self, scene: Scene, spec: LatentSpec, size: tuple[int, int], seed: int) -> None:
+        self.spec, self.size, self.seed = spec, size, seed
+        self.assets = Assets(scene.image, size)
+        self.photo = resize_image(self.assets.image, within(self.assets.size, PHOTO_SIDE))
+        self.crop = self.renderer(scene).crop
+        # Each of these is for the scene that was last asked about.
+        self.painter: tuple[Scene, Painter] | None = None
+        self.cursor: tuple[Scene, NoiseCursor] | None = None
+        self.warping = threading.Lock()
+
+    def renderer(self, scene: Scene) -> Renderer:
+        return Renderer(scene, self.size, assets=self.assets)
+
+    def layout(self, scene: Scene) -> dict[str, Any]:
+        """Each layer's shape, and every pose at every frame."""
+        renderer, frames = self.renderer(scene), np.arange(scene.frames)
+        layers = [
+            {
+                "outline": [ring.tolist() for ring in cutout.outline()],
+                "box": [*cutout.corners.min(0).tolist(), *cutout.corners.max(0).tolist()],
+                "poses": cutout.track.at(frames).round(4).tolist(),
+            }
+            for cutout in renderer.cutouts
+        ]
+        return {
+            "layers": layers,
+            "camera": {"poses": renderer.rig.track.at(frames).round(4).tolist()},
+        }
+
+    def backdrop(self, scene: Scene, frame: int) -> Array:
+        """Over the whole image, with what the model's size crops away."""
+        if (known := self.painter) is None or known[0] != scene:
+            size = self.assets.size
+            stage = self.renderer(scene).stage_over(entire(size), within(size, BACKDROP_SIDE))
+            known = self.painter = scene, Painter(stage, self.photo)
+        return known[1].backdrop(frame)
+
+    def noise(self, scene: Scene, frame: int) -> Array:
+        with self.warping:
+            if self.cursor is None or self.cursor[0] != scene:
+                self.cursor = scene, NoiseCursor(self.renderer(scene), self.spec, self.seed)
+            cursor = self.cursor[1]
+            noise = cursor.at(frame)
+        return noise_panel(noise, cursor.plan.grid)

@@ -1,0 +1,62 @@
+"""Files that hold numbers rather than pictures: NumPy's arrays, and OpenEXR's channels."""
+
+import tokenize
+from pathlib import Path
+
+import numpy as np
+
+from flowwarp.media.files import existing_file
+from flowwarp.media.frames import Array
+from flowwarp.media.limits import check_picture
+
+
+def open_array(path: Path) -> Array:
+    """A read-only map of a .npy file. It is never unpickled."""
+    existing_file(path)
+    try:
+        array = np.lib.format.open_memmap(path, "r")
+    except (ValueError, OverflowError, SyntaxError, TypeError, tokenize.TokenError) as error:
+        raise ValueError(f"{path}: not a whole NumPy array of numbers ({error})") from error
+    if array.dtype.kind not in "fiu":
+        raise ValueError(f"{path}: it holds {array.dtype}, and not real numbers")
+    return array
+
+
+def read_exr(path: Path) -> dict[str, Array]:
+    """Each channel by its name, as float32 over the display window. NaN is where it has no data."""
+    try:
+        import OpenEXR
+    except ImportError as error:
+        raise ImportError(f"{path}: EXR files need OpenEXR: pip install OpenEXR") from error
+
+    name = str(existing_file(path))
+    try:
+        parts = OpenEXR.File(name, header_only=True).parts
+        windows = [p.header[key] for p in parts for key in ("dataWindow", "displayWindow")]
+    except (RuntimeError, ValueError) as error:
+        raise ValueError(f"{path}: not a readable EXR file") from error
+    for first, last in windows:
+        check_picture(path, int(last[1]) - int(first[1]) + 1, int(last[0]) - int(first[0]) + 1)
+    try:
+        whole = OpenEXR.File(name, separate_channels=True)
+        channels = {
+            key: displayed(channel.pixels, part.header["dataWindow"], part.header["displayWindow"])
+            for part in whole.parts
+            for key, channel in part.channels.items()
+        }
+    except (RuntimeError, ValueError, TypeError) as error:
+        raise ValueError(f"{path}: not a whole EXR file of plain pixels") from error
+    if len(whole.parts) < len(parts) or not channels:  # it leaves out a part that it cannot read
+        raise ValueError(f"{path}: not a whole EXR file")
+    return channels
+
+
+def displayed(pixels: Array, data: tuple[Array, Array], display: tuple[Array, Array]) -> Array:
+    """A window is its first and its last (x, y). Renderers crop the data, or add a margin."""
+    corners = np.array([data, display], np.int64)[..., ::-1]
+    first = corners[:, 0].max(0)
+    end = np.maximum(corners[:, 1].min(0) + 1, first)
+    source, target = (tuple(map(slice, first - origin, end - origin)) for origin in corners[:, 0])
+    shown = np.full(corners[1, 1] - corners[1, 0] + 1, np.nan, np.float32)
+    shown[target] = pixels[source]
+    return shown

@@ -1,0 +1,66 @@
+"""A pinhole camera in the world of the image.
+
+The camera that took the image is at the origin and looks along z, with x to the right and y down.
+A point's nearness is 1 / z: the subject has 1, and the sky has 0.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from flowwarp.media.frames import Array
+from flowwarp.scenes.format import Camera, CameraKey
+from flowwarp.scenes.geometry import Grid, mapped, shift, turn
+from flowwarp.scenes.tracks import Track
+
+X, Y, Z = range(3)
+SUBJECT = np.array([0, 0, 1])
+IN_FRONT = 1e-4  # the least of its distance that a point may keep, and still be seen
+
+
+class Shot(NamedTuple):
+    grid: Grid
+    to_ray: Array  # from a pixel of the grid to a direction in the world
+    position: Array
+    zoom: float
+
+    def is_like(self, other: "Shot") -> bool:
+        return bool((self.to_ray == other.to_ray).all() and (self.position == other.position).all())
+
+
+class Rig:
+    def __init__(self, camera: Camera, image_size: tuple[int, int]) -> None:
+        self.track, self.rest = Track(camera.keys, CameraKey), Track([], CameraKey).at(0)
+        self.centred = shift(-image_size[1] / 2, -image_size[0] / 2)
+        self.focal = max(image_size) / 2 / math.tan(math.radians(camera.fov / 2))  # pixels
+
+    def shot(self, time: float | None, grid: Grid) -> Shot:
+        """None is the shot that took the image."""
+        pose = self.rest if time is None else self.track.at(time)
+        pan, tilt, roll, zoom, dolly, truck, pedestal, orbit = pose
+        circled = turn(orbit, X, Z)
+        facing = circled @ turn(pan, Z, X) @ turn(tilt, Y, Z) @ turn(roll, Y, X)
+        lens = np.diag([1 / (self.focal * zoom), 1 / (self.focal * zoom), 1])
+        to_ray = facing @ lens @ self.centred @ np.linalg.inv(grid.from_image)
+        return Shot(grid, to_ray, SUBJECT + circled @ ((truck, -pedestal, dolly) - SUBJECT), zoom)
+
+
+def reproject(seen: Shot, nearness: Array | float, other: Shot) -> tuple[Array, Array]:
+    """Where the `other` shot sees each pixel's point, as [2, H, W], and how much nearer it is.
+
+    Both are NaN for a point that is behind it. A ray that misses its depth ends in the sky.
+    """
+    to_pixel = np.linalg.inv(other.to_ray)
+    points = mapped(to_pixel @ seen.to_ray, seen.grid.whole)
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        if (baseline := to_pixel @ (seen.position - other.position)).any():
+            slope = mapped(seen.to_ray[Z:], seen.grid.whole)[0]
+            slope *= nearness / (1 - nearness * np.float32(seen.position[Z]))
+            np.maximum(slope, 0, out=slope)  # now 1 / the length of the ray
+            for plane, part in zip(points, baseline.astype(np.float32), strict=True):
+                plane += part * slope
+        nearer = np.reciprocal(points[Z])
+        nearer[points[Z] < IN_FRONT] = np.nan
+        points[:Z] *= nearer
+    return points[:Z], nearer

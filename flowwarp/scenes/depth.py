@@ -1,0 +1,105 @@
+"""The nearness of an image's pixels, from a model, and as a moved camera sees it."""
+
+import os
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+
+from flowwarp.media.files import PathLike
+from flowwarp.media.frames import Array
+from flowwarp.media.images import read_image
+from flowwarp.scenes.camera import Shot, reproject
+
+UNKNOWN = -1.0
+SKY = 1e9  # Blender and others give the background a depth of 1e10
+MOST_NEARNESS = 1e3
+METRIC_MODELS = ("zoedepth", "depth_pro", "glpn", "prompt_depth_anything")  # the rest give inverse
+MOST_LEVEL = 5  # a point is drawn up to 2^6 pixels wide
+
+
+def inverted(depth: Array) -> Array:
+    """NaN where a sensor's 0 says that it does not know."""
+    with np.errstate(divide="ignore", over="ignore"):
+        return np.where(depth > 0, np.where(depth < SKY, 1 / depth, 0), np.nan)
+
+
+def estimate_depth(image: PathLike, model: PathLike) -> Array:
+    """An image's inverse depth, float32 [h, w], from a transformers model's folder or Hub name."""
+    try:
+        import transformers
+    except ImportError as error:
+        raise ImportError("a depth model needs transformers: pip install transformers") from error
+
+    pixels, name = read_image(Path(image)), os.fspath(model)
+    processor = transformers.AutoImageProcessor.from_pretrained(name)
+    network = transformers.AutoModelForDepthEstimation.from_pretrained(name, use_safetensors=True)
+    with torch.no_grad():
+        output = network(**processor(images=pixels.copy(), return_tensors="pt"))
+    sizes = {"target_sizes": [pixels.shape[:2]]}
+    if network.config.model_type == "zoedepth":  # which pads its input
+        sizes["source_sizes"] = sizes["target_sizes"]
+    [found] = processor.post_process_depth_estimation(output, **sizes)
+    values: Array = found["predicted_depth"].float().numpy()
+    kind = getattr(network.config, "depth_estimation_type", None)
+    is_metric = kind == "metric" or network.config.model_type in METRIC_MODELS
+    return inverted(values) if is_metric else values
+
+
+def as_nearness(inverse_depth: Array) -> Array:
+    """Scaled so that the subject has 1. That is the median of the middle, leaving out the sky."""
+    step = max(1, min(inverse_depth.shape) // 256)
+    some = inverse_depth[::step, ::step]
+    middle = some[tuple(slice(side // 3, side - side // 3) for side in some.shape)]
+    candidates = (part[(part > 0) & np.isfinite(part)] for part in (middle, some, inverse_depth))
+    subject = np.median(next((values for values in candidates if values.size), 1))
+    with np.errstate(over="ignore"):
+        scaled = (inverse_depth / subject).clip(0, MOST_NEARNESS).astype(np.float32)
+    return np.nan_to_num(scaled, nan=UNKNOWN)
+
+
+def seen_from(nearness: Array, rest: Shot, shot: Shot) -> Array:
+    """A depth buffer of the points on `rest`'s grid, with UNKNOWN where it shows none of them."""
+    (x, y), nearer = reproject(rest, np.maximum(nearness, 0), shot)
+    height, width = shot.grid.size
+    widths = np.minimum(nearer * np.float32(shot.zoom), 2 ** (MOST_LEVEL + 1))
+    beyond = np.maximum(
+        abs(x - (width - 1) / 2) - width / 2, abs(y - (height - 1) / 2) - height / 2
+    )
+    in_view = beyond < np.maximum(widths - 1, 0) / 2  # a large point reaches in from outside
+    x, y = (np.rint(at[in_view]).clip(0, side - 1) for at, side in ((x, width), (y, height)))
+    pixels = y.astype(np.intp) * width + x.astype(np.intp)
+    values, widths = nearness[in_view], widths[in_view]
+
+    # Enlarged points leave cracks, so each is drawn wider than its spacing and then trimmed.
+    buffer = np.full((height, width), UNKNOWN, np.float32)
+    for level in range(MOST_LEVEL + 1):
+        larger = widths > 2 ** (level + 1)
+        drawn = np.full(height * width, UNKNOWN, np.float32)
+        np.maximum.at(drawn, pixels, np.where(larger, np.float32(UNKNOWN), values))
+        square = np.ones((2 ** (level + 1) + 1,) * 2, np.uint8)
+        np.maximum(buffer, cv2.dilate(drawn.reshape(height, width), square), out=buffer)
+        if not larger.any():
+            break
+        pixels, values, widths = pixels[larger], values[larger], widths[larger]
+    return cv2.erode(buffer, np.ones((3, 3), np.uint8))
+
+
+def filled(nearness: Array) -> Array:
+    """What was hidden is taken to lie at the farther end of its gap. Rows suit level ground."""
+    if nearness.min() < 0:
+        nearness = filled_rows(nearness)
+    if nearness.min() < 0:
+        nearness = np.maximum(filled_rows(nearness.T).T, 0)
+    return np.ascontiguousarray(nearness)
+
+
+def filled_rows(nearness: Array) -> Array:
+    values = np.pad(nearness, ((0, 0), (1, 1)), constant_values=np.inf).ravel()
+    gaps = values < 0
+    edges = np.flatnonzero(np.diff(gaps))
+    before, after = edges[::2], edges[1::2] + 1
+    farther = np.nan_to_num(np.minimum(values[before], values[after]), posinf=UNKNOWN)
+    values[gaps] = np.repeat(farther, after - before - 1)
+    return values.reshape(len(nearness), -1)[:, 1:-1]

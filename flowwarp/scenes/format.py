@@ -1,0 +1,224 @@
+"""The scene file. Lengths are in pixels of the image, from its top left corner."""
+
+import itertools
+import json
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
+
+import pydantic
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PlainSerializer
+
+from flowwarp.media.files import PathLike, atomic_write, check_output, existing_file
+
+VERSION = 1
+MAX_BYTES, MAX_FRAMES, MAX_LAYERS, MAX_POINTS, MAX_KEYS = 2**24, 100_000, 250, 10_000, 10_000
+
+
+def located(name: Any, info: pydantic.ValidationInfo) -> Any:
+    """A file's paths start from its folder, and may have been written on Windows."""
+    if not isinstance(name, str) or not info.context:
+        return name
+    if not name or "\0" in name:
+        raise ValueError("expected a file's name")
+    return info.context["folder"] / name.replace("\\", "/")
+
+
+def written(path: Path, info: pydantic.SerializationInfo) -> str:
+    if not info.context:
+        return str(path)
+    # Resolved, since ".." leaves a linked folder by its real parent.
+    real = path.parent.resolve() / path.name
+    return Path(os.path.relpath(real, info.context["folder"].resolve())).as_posix()
+
+
+def ordered(keys: Sequence["Timing"]) -> list["Timing"]:
+    rising = sorted(keys, key=lambda key: key.frame)
+    for before, key in itertools.pairwise(rising):
+        if before.frame == key.frame:
+            raise ValueError(f"frame {key.frame} has two keys")
+    return rising
+
+
+File: TypeAlias = Annotated[Path, BeforeValidator(located), PlainSerializer(written)]
+Length: TypeAlias = Annotated[float, Field(ge=-1e6, le=1e6)]
+Degrees: TypeAlias = Annotated[float, Field(ge=-1e6, le=1e6)]
+Factor: TypeAlias = Annotated[float, Field(ge=1e-3, le=1e3)]
+Distance: TypeAlias = Annotated[float, Field(ge=-1e3, le=1e3)]  # the subject is 1 away
+Point: TypeAlias = tuple[Length, Length]
+
+
+class Part(BaseModel, extra="forbid", allow_inf_nan=False, frozen=True):
+    """A misspelt field is an error, since it would otherwise be motion that never happens."""
+
+
+class Timing(Part, frozen=True):
+    """`ease` and `path` say how the pose comes here from the key before."""
+
+    frame: Annotated[int, Field(ge=0)]
+    ease: Literal["linear", "in", "out", "in-out"] = "linear"
+    path: Literal["straight", "smooth"] = "straight"
+
+
+class Key(Timing, frozen=True):
+    """A layer's pose, relative to where it was drawn, about the centre of its bounding box."""
+
+    move: Point = (0, 0)
+    rotate: Degrees = 0  # clockwise
+    scale: Factor = 1
+
+
+class CameraKey(Timing, frozen=True):
+    """The camera's pose, relative to the one that took the image."""
+
+    pan: Degrees = 0  # it turns to the right
+    tilt: Degrees = 0  # it turns up
+    roll: Degrees = 0  # the picture turns clockwise
+    zoom: Factor = 1
+    dolly: Distance = 0  # it goes forward
+    truck: Distance = 0  # it goes to the right
+    pedestal: Distance = 0  # it goes up
+    orbit: Annotated[float, Field(ge=-80, le=80)] = 0  # it circles to the right, facing the subject
+
+
+K = TypeVar("K", bound=Timing)
+Keys: TypeAlias = Annotated[list[K], Field(max_length=MAX_KEYS), AfterValidator(ordered)]
+
+
+class Layer(Part, frozen=True):
+    """A `polygon` or a `mask` cuts a piece out of the image. A `picture` is pasted, centred."""
+
+    name: Annotated[str, Field(max_length=200)] = ""
+    polygon: Annotated[list[Point], Field(min_length=3, max_length=MAX_POINTS)] | None = None
+    mask: File | None = None
+    picture: File | None = None
+    keys: Keys[Key] = Field(default=[])
+
+    @pydantic.model_validator(mode="after")
+    def has_one_shape(self) -> Self:
+        if sum(shape is not None for shape in (self.polygon, self.mask, self.picture)) != 1:
+            raise ValueError("a layer has one of polygon, mask and picture")
+        if self.polygon:
+            (x, y), *rest = self.polygon
+            dx, dy = max(((px - x, py - y) for px, py in rest), key=lambda d: abs(d[0]) + abs(d[1]))
+            if all(abs(dx * (py - y) - dy * (px - x)) < 1e-6 for px, py in rest):
+                raise ValueError("its polygon encloses nothing, since the points lie on one line")
+        return self
+
+
+class Camera(Part, frozen=True):
+    """It moves what lies under the layers. With no depth map, that is a flat picture."""
+
+    fov: Annotated[float, Field(ge=1, le=160)] = 60  # degrees across the image's longer side
+    depth: File | None = None  # far is large
+    inverse_depth: File | None = None  # near is large
+    keys: Keys[CameraKey] = Field(default=[])
+
+    @pydantic.model_validator(mode="after")
+    def has_one_map(self) -> Self:
+        if self.depth and self.inverse_depth:
+            raise ValueError("give depth or inverse_depth, and not both")
+        return self
+
+    def with_move(self, text: str, frames: int) -> "Camera":
+        """One move through the whole scene, such as "pan=10,zoom=1.2", in place of its keys."""
+        pairs = [part.split("=") for part in re.split(r"[,\s]+", re.sub(r"\s*=\s*", "=", text))]
+        if any(len(pair) != 2 for pair in pairs) or len(dict(pairs)) < len(pairs):
+            raise ValueError(f"a camera move is like pan=10,zoom=1.2; got {text!r}")
+        if frames < 2:
+            raise ValueError("a camera move needs more than one frame")
+        key: dict[str, Any] = dict(pairs)
+        fov = key.pop("fov", self.fov)
+        last = validated(CameraKey, {"frame": frames - 1} | key, "the camera move")
+        changes = {"fov": fov, "keys": [CameraKey(frame=0), last]}
+        return validated(Camera, vars(self) | changes, "the camera move")
+
+
+class Scene(Part, frozen=True):
+    """Later layers lie on top. A scene that has only a camera needs no image."""
+
+    version: Literal[1] = 1
+    image: File | None = None
+    frames: Annotated[int, Field(ge=1, le=MAX_FRAMES)]
+    layers: Annotated[list[Layer], Field(max_length=MAX_LAYERS)] = Field(default=[])
+    camera: Camera = Camera()
+
+    @pydantic.model_validator(mode="after")
+    def is_consistent(self) -> Self:
+        if self.layers and not self.image:
+            raise ValueError("image: layers need an image to lie on")
+        tracks: dict[str, Layer | Camera] = {f"layers[{n}]": x for n, x in enumerate(self.layers)}
+        for name, track in (tracks | {"camera": self.camera}).items():
+            if track.keys and track.keys[-1].frame >= self.frames:
+                raise ValueError(
+                    f"{name}.keys: frame {track.keys[-1].frame} is past the last, "
+                    f"{self.frames - 1}; frames count from 0"
+                )
+        return self
+
+    @property
+    def files(self) -> set[Path]:
+        """All that it names."""
+        shapes = (path for layer in self.layers for path in (layer.mask, layer.picture))
+        named = self.image, self.camera.depth, self.camera.inverse_depth, *shapes
+        return {path for path in named if path}
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Scene":
+        """Read a scene file. The paths in it start from its folder."""
+        file = existing_file(path)
+        if file.stat().st_size > MAX_BYTES:
+            raise ValueError(f"{path}: a scene file can have {MAX_BYTES:,} bytes")
+        try:
+            data = json.loads(file.read_bytes())
+        except UnicodeDecodeError as error:
+            raise ValueError(f"{path}: not UTF-8 or UTF-16 text; save it as UTF-8") from error
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"{path}: not JSON ({error})") from error
+        return cls.from_data(data, file.resolve().parent, path)
+
+    @classmethod
+    def from_data(cls, data: Any, folder: Path, name: object) -> "Scene":
+        version = data.get("version") if isinstance(data, dict) else None
+        if isinstance(version, int) and version > VERSION:
+            raise ValueError(
+                f"{name}: its version is {version}, and this flowwarp reads {VERSION}; upgrade "
+                "flowwarp"
+            )
+        return validated(Scene, data, name, {"folder": folder})
+
+    def to_data(self, folder: Path) -> dict[str, Any]:
+        """As a file in that folder has it."""
+        data = self.model_dump(mode="json", exclude_defaults=True, context={"folder": folder})
+        return {"version": VERSION} | data
+
+    def save(self, path: PathLike) -> None:
+        """Write a scene file, which appears only once it is complete."""
+        check_output(path, *self.files)
+        text = json.dumps(self.to_data(Path(path).resolve().parent), indent=2, ensure_ascii=False)
+        # A point to a line. No string can match, since its line ends are escaped.
+        text = re.sub(r"\[\n\s*(\S+),\n\s*([-+.\de]+)\n\s*\]", r"[\1, \2]", text)
+        with atomic_write(path) as file:
+            file.write(f"{text}\n".encode())
+
+
+P = TypeVar("P", bound=Part)
+
+
+def validated(kind: type[P], data: Any, name: object, context: Any = None) -> P:
+    """Its first few faults come out as one line, each after its field."""
+    try:
+        return kind.model_validate(data, context=context)
+    except pydantic.ValidationError as error:
+        faults = []
+        for fault in error.errors()[:3]:
+            field = "".join(f"[{at}]" if isinstance(at, int) else f".{at}" for at in fault["loc"])
+            message = fault["msg"].removeprefix("Value error, ")
+            if fault["type"] == "extra_forbidden":
+                message = "there is no such field"
+            elif isinstance(fault["input"], str | int | float):
+                message += f", got {str(fault['input'])[:40]}"
+            faults.append(f"{field[1:]}: {message}" if field else message)
+        raise ValueError(f"{name}: {'; '.join(faults)}") from None

@@ -1,0 +1,83 @@
+"""A scene as a clip: its frames, and the motion between them."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from flowwarp.media.clips import check_num_frames, check_size
+from flowwarp.media.frames import Array
+from flowwarp.media.images import Crop, centre_crop, fit_image
+from flowwarp.media.limits import check_picture
+from flowwarp.motion.fields import Motion
+from flowwarp.scenes.assets import Assets, fitted_nearness
+from flowwarp.scenes.camera import Rig
+from flowwarp.scenes.format import Scene
+from flowwarp.scenes.geometry import Grid
+from flowwarp.scenes.layers import Cutout
+from flowwarp.scenes.painter import Painter
+from flowwarp.scenes.stage import Stage
+
+
+class Renderer:
+    """Reads a scene's files, and renders it with no display.
+
+    Args:
+        size: (height, width). The image is scaled to cover it, and its centre is cropped.
+        num_frames: play the scene over this many frames, instead of its own number.
+        inverse_depth: [H, W], in place of the scene's depth map.
+        assets: its files, if they have been read already.
+    """
+
+    def __init__(
+        self,
+        scene: Scene,
+        size: Sequence[int],
+        num_frames: int | None = None,
+        *,
+        inverse_depth: Array | None = None,
+        assets: Assets | None = None,
+    ) -> None:
+        self.size = check_size(size)
+        self.count = scene.frames if num_frames is None else check_num_frames(num_frames)
+        self.pace = (scene.frames - 1) / max(self.count - 1, 1)  # the scene's frames to one of ours
+        assets = assets or Assets(scene.image, self.size)
+        self.image, self.image_size = assets.image, assets.size
+        self.crop = centre_crop(self.image_size, self.size)
+        self.cutouts = [Cutout(layer, assets.bitmap(layer)) for layer in scene.layers]
+        self.rig = Rig(scene.camera, self.image_size)
+        if inverse_depth is None:
+            self.nearness = assets.nearness(scene.camera)
+        else:
+            self.nearness = fitted_nearness(np.asarray(inverse_depth), assets.size, "inverse_depth")
+        if self.nearness is None and any(key.dolly >= 1 for key in scene.camera.keys):
+            raise ValueError("with no depth map, a dolly of 1 or more goes through the picture")
+        self.stage = functools.lru_cache(2)(functools.partial(self.stage_over, self.crop))
+
+    def stage_over(self, crop: Crop, size: tuple[int, int]) -> Stage:
+        check_picture("the scene's grid", *size)
+        return Stage(Grid.over(crop, size), self.image_size, self.cutouts, self.rig, self.nearness)
+
+    @functools.cached_property
+    def painter(self) -> Painter:
+        return Painter(self.stage(self.size), self.image)
+
+    def frame(self, index: int) -> Array:
+        """uint8 RGB [H, W, 3]. While nothing has moved, it is the image, fitted as any other is."""
+        time = index * self.pace
+        if np.array_equal(self.rig.track.at(time), self.rig.rest) and all(
+            cutout.picture is None and np.allclose(cutout.placement(time), np.eye(3))
+            for cutout in self.cutouts
+        ):
+            return fit_image(self.image, self.size)
+        return self.painter.frame(time)
+
+    def motion(self, first: int, last: int, size: tuple[int, int] | None = None) -> Motion:
+        """The exact flows between two frames, each [1, 2, H, W], on any grid over the picture.
+
+        `forward` is NaN where a point gets covered, and `backward` where one is uncovered.
+        """
+        flows = self.stage(size or self.size).flows(first * self.pace, last * self.pace)
+        forward, backward = (torch.from_numpy(flow)[None] for flow in flows)
+        return Motion(forward, backward)

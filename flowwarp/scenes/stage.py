@@ -1,0 +1,125 @@
+"""A scene on one grid: what each pixel shows at a time, and the exact flow between two times."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from flowwarp.media.frames import Array
+from flowwarp.scenes import depth
+from flowwarp.scenes.camera import Rig, Shot, reproject
+from flowwarp.scenes.geometry import Box, Grid, entire, mapped, shift, warped
+from flowwarp.scenes.layers import Cutout
+
+OUTSIDE = 255  # as a label; the background is 0, and layers count from 1
+PARALLAX = 1.0  # pixels by which two depths may part, and count as one surface
+# Rounding a flow plus one of these gives a pixel that the step may take it to. It works in ticks of
+# 1/256, and with its carried fraction a pixel lands on either side of a flow that is not whole.
+LANDING, PULLING = (1 / 512 - 0.5, 0.5 - 1 / 512), (1 / 512,)
+
+
+class Moment(NamedTuple):
+    time: float
+    shot: Shot
+    nearness: Array | float  # of the background
+    labels: Array  # uint8, the topmost layer
+    boxes: list[Box]  # of each layer
+
+
+class Stage:
+    def __init__(
+        self,
+        grid: Grid,
+        image_size: tuple[int, int],
+        cutouts: Sequence[Cutout],
+        rig: Rig,
+        nearness: Array | None,
+    ) -> None:
+        """`nearness` is fitted to the image."""
+        self.grid, self.image_size, self.cutouts, self.rig = grid, image_size, cutouts, rig
+        self.pixels = mapped(np.eye(3)[:2], grid.whole)
+        self.source = with_margins(grid, image_size)
+        self.nearness = None
+        if nearness is not None:
+            own = Grid.over(entire(image_size), nearness.shape)
+            matrix = self.source.from_image @ np.linalg.inv(own.from_image)
+            self.nearness = warped(
+                nearness, matrix, self.source.whole, cv2.INTER_NEAREST, cv2.BORDER_REPLICATE
+            )
+            self.nearness[self.holes] = depth.UNKNOWN
+        self.moment = functools.lru_cache(3)(self.moment_at)
+
+    @functools.cached_property
+    def holes(self) -> Array:
+        """Where layers were cut out of the image, on the source grid."""
+        holes = np.zeros(self.source.size, bool)
+        for cutout in self.cutouts:
+            if cutout.picture is None:
+                box, inside = cutout.cover(None, self.source)
+                holes[box] |= inside
+        return holes
+
+    def depth_buffer(self, shot: Shot) -> Array:
+        assert self.nearness is not None
+        return depth.seen_from(self.nearness, self.rig.shot(None, self.source), shot)
+
+    def moment_at(self, time: float) -> Moment:
+        shot, labels, boxes = self.rig.shot(time, self.grid), np.zeros(self.grid.size, np.uint8), []
+        for label, cutout in enumerate(self.cutouts, 1):
+            box, inside = cutout.cover(time, self.grid)
+            np.copyto(labels[box], label, where=inside)
+            boxes.append(box)
+        nearness = 1.0 if self.nearness is None else depth.filled(self.depth_buffer(shot))
+        return Moment(time, shot, nearness, labels, boxes)
+
+    def flows(self, first: float, last: float) -> tuple[Array, Array]:
+        """Forward, NaN where covered; and backward, NaN where uncovered. Each is [2, H, W]."""
+        before, after = self.moment(first), self.moment(last)
+        forward, backward = self.camera_flow(before, after), self.camera_flow(after, before)
+        self.add_layers(forward, before, after, LANDING)
+        self.add_layers(backward, after, before, PULLING)
+        return forward, backward
+
+    def camera_flow(self, start: Moment, end: Moment) -> Array:
+        if start.shot.is_like(end.shot):
+            return np.zeros_like(self.pixels)
+        ends = reproject(start.shot, start.nearness, end.shot)[0]
+        if self.nearness is not None:
+            # A point is hidden if what is seen in its place lies at a depth that moves otherwise.
+            seen, depths = np.array(start.nearness), np.asarray(end.nearness)
+            cv2.remap(depths, ends[0], ends[1], cv2.INTER_NEAREST, seen, cv2.BORDER_TRANSPARENT)
+            dx, dy = abs(reproject(start.shot, seen, end.shot)[0] - ends)
+            np.copyto(ends, np.nan, where=~(np.maximum(dx, dy) <= PARALLAX))
+        return np.subtract(ends, self.pixels, out=ends)
+
+    def add_layers(self, flow: Array, start: Moment, end: Moment, reach: Sequence[float]) -> None:
+        """A pixel that could land on another layer is dropped, so that no two layers mix.
+
+        At a layer's own rim the backward flow then fetches it.
+        """
+        if not self.cutouts:
+            return
+        to_image = np.linalg.inv(self.grid.from_image)
+        for label, (cutout, box) in enumerate(zip(self.cutouts, start.boxes, strict=True), 1):
+            change = cutout.placement(end.time) @ np.linalg.inv(cutout.placement(start.time))
+            moves = (self.grid.from_image @ change @ to_image - np.eye(3))[:2]
+            np.copyto(flow[:, *box], mapped(moves, box), where=start.labels[box] == label)
+        xs, ys = ([ends + np.float32(side) for side in reach] for ends in self.pixels + flow)
+        strays = np.zeros(self.grid.size, bool)
+        for x, y in itertools.product(xs, ys):
+            found = cv2.remap(end.labels, x, y, cv2.INTER_NEAREST, borderValue=(OUTSIDE,))
+            strays |= (found != start.labels) & (found != OUTSIDE)
+        np.copyto(flow, np.nan, where=strays)
+
+
+def with_margins(grid: Grid, image_size: tuple[int, int]) -> Grid:
+    """The grid, extended over what the crop left out of the image, by up to its own size."""
+    ends = grid.from_image @ np.array([[0, image_size[1]], [0, image_size[0]], [1, 1]])
+    sides = np.array(grid.size[::-1])
+    before = np.rint(-0.5 - ends[:2, 0]).clip(0, sides)
+    after = np.rint(ends[:2, 1] + 0.5 - sides).clip(0, sides)
+    width, height = (before + sides + after).astype(int).tolist()
+    return Grid((height, width), shift(*before) @ grid.from_image)
