@@ -27,7 +27,7 @@ def frames_of(video: Path | None, size: Size, count: int) -> Tensor:
     """uint8 [count, 3, H, W], spread over `video` or, for None, over the sample clip."""
     if video:
         return flowwarp.read_video(video, size=size, num_frames=count)
-    frames = open_frames(sample_frames(), size, count).frames
+    frames = open_frames(sample_frames(), size, count).read()
     return torch.stack([torch.as_tensor(frame).movedim(-1, 0) for frame in frames])
 
 

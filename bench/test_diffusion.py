@@ -16,7 +16,7 @@ from samples import zoom
 from timing import Timer
 
 import flowwarp
-from flowwarp.diffusion import finetune, generate
+from flowwarp.diffusion import FlexTI2V, finetune, generate
 from flowwarp.diffusion.families import family_of
 from flowwarp.media.clips import read_window
 
@@ -79,7 +79,8 @@ def test_keyframes(timer: Timer, name: str, has_flows: bool) -> None:
     options = {"height": side, "width": side, "num_frames": frames, "prompt": "a cat"}
     flows = zoom(1.01, side, side).expand(frames - 1, -1, -1, -1) if has_flows else None
     twin = idle(pipe)
-    given = generate(twin, keyframes={0: image, -1: image}, flows=flows, **options)
+    options |= {"flows": flows, "flexti2v": FlexTI2V(window="early")}  # so that step 1 swaps
+    given = generate(twin, keyframes={0: image, -1: image}, **options)
     twin.scheduler.set_timesteps(50)
     latents, timestep = given["latents"], twin.scheduler.timesteps[0]
     if name == "modelscope":

@@ -81,7 +81,8 @@ def test_without_the_threshold_a_flat_scene_does_get_false_motion():
 )
 def test_no_frame_size_upsets_dis(height, width):
     frames = torch.randint(256, (3, 3, height, width), dtype=torch.uint8)
-    assert estimate(frames)[0].isfinite().all()
+    flow = estimate(frames)[0]
+    assert flow.isfinite().all() or flow.isnan().all()  # unrelated frames may count as a cut
 
 
 def test_a_frame_may_be_wider_than_opencv_can_follow():

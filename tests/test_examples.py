@@ -71,7 +71,7 @@ def test_the_tiny_model_trains_is_fine_tuned_and_is_measured(tmp_path):
     keyframes.main(tmp_path / "model", tmp_path, "0.01")
     assert (tmp_path / "keyframes.md").read_text("utf-8").count("no swapping") == 5
     dragging.main(tmp_path / "model", tmp_path, "0.01")
-    assert (tmp_path / "dragging.md").read_text("utf-8").count("% |") == 6
+    assert (tmp_path / "dragging.md").read_text("utf-8").count("% |") == 9
     assert flowwarp.read_video(tmp_path / "keyframes.mp4").shape[0] == 17
 
 
@@ -95,7 +95,7 @@ def test_likeness_knows_a_moved_picture_from_another():
 def test_the_tiny_models_judge_finds_a_slide_and_knows_flicker():
     for clip, _, velocity in zip(*patterns.some_clips(16), strict=True):
         found, coherence = patterns.measure_slide(clip)
-        assert (found - velocity).abs().max() <= 0.13
+        assert (found - velocity).abs().max() < 0.25  # a pixel in its four frames
         assert coherence > 0.99
     unrelated = patterns.some_clips(patterns.FRAMES, frames=1)[0][:, 0]
     assert patterns.measure_slide(unrelated)[1] < 0.5

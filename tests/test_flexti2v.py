@@ -263,7 +263,8 @@ def test_with_motion_a_swapped_cell_is_the_keyframes_own_moved_with_its_noise():
     settings = FlexTI2V(share=1, dynamic=False)
     plan = Plan(family.spec, SIZE, 17)
     keyframes = Keyframes(family, plan, {1: IMAGES[0]}, RIGHTWARD, settings, 20, 1, seed=0)
-    [edited] = keyframes.before_step(torch.zeros(1, 5, 4, 4, 8), 0, torch.tensor(600.0))
+    assert keyframes.swaps == [False] * 10 + [True] * 10  # late, since there are flows
+    [edited] = keyframes.before_step(torch.zeros(1, 5, 4, 4, 8), 10, torch.tensor(600.0))
     torch.testing.assert_close(edited[3, ..., 2:], edited[1, ..., :-2], atol=1e-4, rtol=0)
     assert not edited[3, ..., :2].any()  # which the image does not show
     assert edited[1].std() > 0.3

@@ -2,6 +2,7 @@
 
 import cv2
 import diffusers
+import numpy
 import pytest
 import torch
 from PIL import Image
@@ -21,6 +22,7 @@ from flowwarp.cli import main
 from flowwarp.diffusion import generate, loading, sampling
 from flowwarp.diffusion.families import family_of
 from flowwarp.diffusion.schedulers import adds_noise
+from flowwarp.scenes import Key, Layer, Scene
 
 QUICK = {"prompt": "a cat", "num_inference_steps": 2, "output_type": "pt"}
 
@@ -203,7 +205,8 @@ def run(folder, saved, monkeypatch):
             sampling, "generate", lambda pipe, **k: calls.append((pipe, k)) or generate(pipe, **k)
         )
         shape = "--size 32x64 --num-frames 9" if motion == "clip.mp4" else ""
-        line = f"--motion {motion} --prompt cat --steps 2 --seed 5 -o out.mp4 {shape} {flags}"
+        line = f"--prompt cat --steps 2 --seed 5 -o out.mp4 {shape} {flags}"
+        line += f" --motion {motion}" if motion else ""
         main(["generate", "--model", str(saved(name)), *line.split()])
         return calls[0]
 
@@ -255,6 +258,36 @@ def test_keyframes_alone_and_with_motion(folder, saved, run):
     flags = "--keyframe 4=first.png --size 32x32 --num-frames 5 --prompt a --steps 2 -o alone.mp4"
     main(["generate", "--model", str(saved("ltx")), *flags.split()])
     assert flowwarp.read_video("alone.mp4").shape == (5, 3, 32, 32)
+
+
+def test_a_scenes_image_is_the_first_frame(run):
+    layer = Layer(
+        polygon=[(9, 20), (30, 20), (9, 40)], keys=[Key(frame=0), Key(frame=8, move=(9, 0))]
+    )
+    Scene(image="first.png", frames=9, layers=[layer]).save("scene.json")
+    first = sampling.fitted_images("first.png", SIZE)
+    noise = flowwarp.warp_scene(
+        "scene.json", flowwarp.LatentSpec(4, 8, 4), size=SIZE, seed=5, degradation=0.5
+    )
+    _, arguments = run("wan2.1-i2v", "--size 32x64", "scene.json")
+    assert torch.equal(arguments["noise"], noise)
+    assert torch.equal(arguments["image"], first)
+    assert "ImageToVideo" in type(run("ltx", "--size 32x64", "scene.json")[0]).__name__
+    _, arguments = run("wan2.1", "--size 32x64 --swap-window late", "scene.json")
+    assert torch.equal(sampling.fitted_images(arguments["keyframes"][0], SIZE), first)
+    assert (len(arguments["flows"]), arguments["flexti2v"].window) == (2, "late")
+    assert "keyframes" not in run("wan2.1", "--size 32x64 --motion-only", "scene.json")[1]
+
+
+def test_a_camera_move_or_flows_are_motion_too(run):
+    shape = "--size 32x64 --num-frames 9"
+    _, moved = run("wan2.1-i2v", f"{shape} --camera zoom=1.5 --image first.png", None)
+    assert torch.equal(moved["image"], sampling.fitted_images("first.png", SIZE))
+    _, alone = run("wan2.1", f"{shape} --camera zoom=1.5", None)
+    assert torch.equal(alone["noise"], moved["noise"])
+    numpy.save("flows.npy", flows := torch.ones(8, 2, *SIZE))
+    wanted = flowwarp.warp_flows(flows, flowwarp.LatentSpec(4, 8, 4), seed=5, degradation=0.5)
+    assert torch.equal(run("wan2.1", shape, "flows.npy")[1]["noise"], wanted)
 
 
 def test_stored_noise_is_degraded_once(run):

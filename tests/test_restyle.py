@@ -21,6 +21,7 @@ from tiny_pipelines import (
 import flowwarp
 from flowwarp.cli import main
 from flowwarp.diffusion import framewise, restyle
+from flowwarp.media.containers import frame_times
 from flowwarp.metrics import warping_error
 
 CLIP = panning(3, 32, 64, 8)  # a latent cell a frame
@@ -170,7 +171,7 @@ def folder(tmp_path, monkeypatch):
 def test_the_command_keeps_the_clips_length_and_rate(folder, flags, size):
     main(f"restyle clip.mp4 -o out.mp4 --strength 0.5 --steps 4 {flags}".split())
     assert flowwarp.read_video("out.mp4").shape == (5, 3, *size)
-    assert flowwarp.media.video.frame_times(folder / "out.mp4")[-1] == pytest.approx(0.4)
+    assert frame_times(folder / "out.mp4")[-1] == pytest.approx(0.4)
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,11 @@ from flowwarp.media.images import write_png
 from flowwarp.scenes import Camera, CameraKey, Key, Layer, Scene
 
 SCENES, SIDE = 16, SIZE[0]
+STARTS = {
+    "the image": [],
+    "the image, early swapping": ["--swap-window", "early"],
+    "noise alone": ["--motion-only"],
+}
 FOCAL = SIDE / 2 / math.tan(math.radians(Camera().fov / 2))
 MIDDLE = slice(SIDE // 4, -SIDE // 4)  # where the motion is measured
 
@@ -55,7 +60,7 @@ def main(model: str, name: str, effort: str = "1") -> None:
         write_png(image, clip[0].movedim(0, -1).contiguous().numpy())
         for kind, parts in moves(*(velocity * (FRAMES - 1)).tolist()).items():
             Scene(image=image, frames=FRAMES, **parts).save(scene)
-            for start, flags in (("noise alone", ["--motion-only"]), ("the image", [])):
+            for start, flags in STARTS.items():
                 words = *paths, *settings, *flags, "--prompt", caption, "--seed", seed
                 cli.main(["generate", *map(str, words)])
                 found, _ = measure_slide(flowwarp.read_video(made)[..., MIDDLE, MIDDLE])

@@ -120,9 +120,9 @@ def motion_table(pipe: diffusers.WanPipeline, cases: list[Any], folder: Path) ->
             "warped noise alone": {"noise": noise},
             "both": both,
             "both, no swapping": both | {"flexti2v": ABLATIONS["no swapping"]},
-            "both, and flows": both | {"flows": flows},
-            "both, and flows, late swapping": both
-            | {"flows": flows, "flexti2v": FlexTI2V(window="late")},
+            "both, and flows, early swapping": both
+            | {"flows": flows, "flexti2v": ABLATIONS["full"]},
+            "both, and flows, late swapping": both | {"flows": flows},
         }
         videos = {name: sample(pipe, caption, seed, **given) for name, given in variants.items()}
         for name, video in videos.items():

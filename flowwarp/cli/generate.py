@@ -3,7 +3,7 @@
 import re
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import click
 import torch
@@ -60,6 +60,11 @@ def parse_keyframes(_context: object, _option: object, texts: tuple[str, ...]) -
     "--swap-steps", default=FlexTI2V.steps, type=float, help="In which to swap, out of 20."
 )
 @click.option(
+    "--swap-window",
+    type=click.Choice(["early", "late"]),
+    help="Late holds the image more rigidly. Default: late if its motion is known.",
+)
+@click.option(
     "--lora",
     "loras",
     multiple=True,
@@ -99,6 +104,7 @@ def generate(
     keyframes: dict[int, Any],
     swap_share: float,
     swap_steps: float,
+    swap_window: Literal["early", "late"] | None,
     loras: tuple[str, ...],
     low_noise_lora: str | None,
     lora_scale: float,
@@ -158,7 +164,7 @@ def generate(
         keyframes[0] = next(driver.clip.read())
     if keyframes:
         sampling.fitted_keyframes(keyframes, outline, size, num_frames)
-        settings = FlexTI2V(share=swap_share, steps=swap_steps)
+        settings = FlexTI2V(share=swap_share, steps=swap_steps, window=swap_window)
         arguments.update(keyframes=keyframes, flexti2v=settings, flows=director.motions(direction))
     elif image is not None:
         arguments["image"] = sampling.fitted_images(image, size)

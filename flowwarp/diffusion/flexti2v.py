@@ -25,7 +25,9 @@ class FlexTI2V:
     steps: float = 10  # out of 20, in which they are swapped
     share_decay: float = 0.005  # for each fifteenth of the video between the frame and the image
     step_decay: float = 0.3  # likewise
-    window: Literal["early", "late"] = "early"  # as in the paper's prose, or as in its Eq. 5
+    # As in the paper's prose, or as in its Eq. 5. Late swaps hold the image's own place, which
+    # freezes a video unless flows move it. So None is late with flows, and otherwise early.
+    window: Literal["early", "late"] | None = None
     inversion: bool = True  # off, the images go in clean, and the start is independent noise
     replacement: bool = True
     swapping: bool = True
@@ -36,7 +38,7 @@ class FlexTI2V:
         for name, most in limits.items():
             if not 0 <= getattr(self, name) <= most:
                 raise ValueError(f"{name} must be from 0 to {most}, got {getattr(self, name)}")
-        if self.window not in ("early", "late"):
+        if self.window not in ("early", "late", None):
             raise ValueError(f"window must be 'early' or 'late', got {self.window!r}")
 
 
@@ -64,7 +66,7 @@ def swap_counts(settings: FlexTI2V, distances: Tensor, steps: int, cells: int) -
     counts = ((settings.share - settings.share_decay * gaps).clamp(min=0) * cells).round().long()
     lengths = (settings.steps - settings.step_decay * gaps) * steps / PAPER_STEPS
     order = torch.arange(steps).view(-1, 1, 1)
-    within = (order if settings.window == "early" else order.flip(0)) < lengths - 1e-9
+    within = (order.flip(0) if settings.window == "late" else order) < lengths - 1e-9
     return counts * (within & exists)
 
 

@@ -1,5 +1,6 @@
 """Putting images into a video while a stock pipeline denoises it, optionally along given motion."""
 
+import dataclasses
 import math
 import operator
 from collections.abc import Mapping, Sequence
@@ -76,6 +77,8 @@ class Keyframes:
         seed: int,
     ) -> None:
         """`images` are by rising latent frame. `motions` lie between latent frames."""
+        if motions is not None and settings.window is None:
+            settings = dataclasses.replace(settings, window="late")
         self.plan, self.settings, self.items, self.seed = plan, settings, items, seed
         frames, device = plan.latent_frames, family.device
         clips = [still_latents(family, image, frames) for image in images.values()]

@@ -96,7 +96,7 @@ def spread(available: int, count: int) -> list[int]:
 
 def open_path(path: PathLike, size: tuple[int, int], count: int, excerpt: Excerpt) -> Clip:
     """A video file or a folder of images. If it ends early, it is slowed down to fit."""
-    from flowwarp.media import images, video
+    from flowwarp.media import containers, images, video
 
     if Path(path).is_dir():
         paths = images.list_images(Path(path))
@@ -105,7 +105,7 @@ def open_path(path: PathLike, size: tuple[int, int], count: int, excerpt: Excerp
         read = functools.partial(images.read_images, chosen, size)
         return Clip(read, count, size, trimmed=used.stop < len(paths))
     file, start, limit = existing_file(path), excerpt.start, excerpt.seconds(count)
-    length = float(video.frame_times(file, start, start + limit + CLOCK_ERROR)[-1])
+    length = float(containers.frame_times(file, start, start + limit + CLOCK_ERROR)[-1])
     if start and start >= length:
         raise ValueError(f"{path}: it lasts {length:.6g} s, and the start is at {start:g} s")
     seconds = min(length - start, limit)
@@ -137,12 +137,14 @@ def stored_size(video: Any) -> tuple[int, int]:
 
 def open_whole(source: Any, size: tuple[int, int]) -> Clip:
     """As many frames as it has. Those of a file come at even times."""
-    from flowwarp.media import images, video
+    from flowwarp.media import containers, images
 
     if not is_path(source):
         return open_frames(source, size, None)
     path = Path(source)
-    every = images.list_images(path) if path.is_dir() else video.frame_times(existing_file(path))
+    every = (
+        images.list_images(path) if path.is_dir() else containers.frame_times(existing_file(path))
+    )
     return open_path(path, size, len(every), Excerpt())
 
 
@@ -179,7 +181,7 @@ def read_video(
     scaled to cover it, and their centre is cropped. `num_frames` takes the frames nearest to
     evenly spaced times, ends included.
     """
-    from flowwarp.media import images, video
+    from flowwarp.media import containers, images, video
 
     images.keep_to_worker_thread()
     fitted = None if size is None else check_size(size)
@@ -190,7 +192,7 @@ def read_video(
         frames = list(images.read_images(chosen, fitted))
     else:
         file = existing_file(path)
-        times = np.linspace(0, video.frame_times(file)[-1], count).tolist() if count else None
+        times = np.linspace(0, containers.frame_times(file)[-1], count).tolist() if count else None
         frames = list(video.decode(file, fitted, times))
     return stack(frames)
 
@@ -202,11 +204,11 @@ def read_window(
 
     `place`, in [0, 1), chooses evenly among the frames at which a whole window can start.
     """
-    from flowwarp.media import images, video
+    from flowwarp.media import containers, images, video
 
     images.keep_to_worker_thread()
     file, span = existing_file(path), (count - 1) / fps
-    times = video.frame_times(file)
+    times = containers.frame_times(file)
     starts = times[times + span <= times[-1] + 0.5 / fps]  # the last frame may be the nearest
     if len(starts) == 0:
         raise ValueError(

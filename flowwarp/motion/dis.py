@@ -1,6 +1,7 @@
 """Flow from OpenCV's DIS (Kroeger et al., 2016), which needs no download and no GPU."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import cv2
@@ -8,6 +9,7 @@ import torch
 
 from flowwarp.media.frames import Array, Frame, on_host
 from flowwarp.media.images import resize_image
+from flowwarp.motion.cuts import has_cut
 from flowwarp.motion.evidence import keep_evident
 from flowwarp.motion.fields import Flow, Motion, compose, resize_flow
 from flowwarp.motion.grey import from_opencv, small_grey, to_opencv
@@ -53,9 +55,13 @@ class Dis:
         runs = [greys[at : at + length] for at in range(0, len(greys), length)]
         guesses = self.chains(runs) if length > 2 else [None] * len(runs)
         flows = []
-        for (first, *_, last), guess in zip(runs, guesses, strict=True):
-            flow = calc(self.fine, first, last, guess)
-            flows.append(from_opencv(keep_evident(flow, first, last, self.threshold)))
+        for run, guess in zip(runs, guesses, strict=True):
+            flow = keep_evident(
+                calc(self.fine, run[0], run[-1], guess), run[0], run[-1], self.threshold
+            )
+            if self.threshold and has_cut(run):
+                flow.fill(math.nan)
+            flows.append(from_opencv(flow))
         # Its patches are several cells wide, so the inverse may be twice as coarse as usual.
         return with_inverse(torch.cat(flows).to(self.device), shrunk(size, 2))
 

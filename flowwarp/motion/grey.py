@@ -22,7 +22,7 @@ def small_grey(frame: Array, size: tuple[int, int]) -> Array:
     return resize_image(grey, size)
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=2)
 def pixel_grid(height: int, width: int) -> Array:
     """[h, w, 2], with each pixel's own (x, y)."""
     return to_opencv(pixel_positions(height, width, "cpu")[None])

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from flowwarp.media.files import PathLike, existing_file
-from flowwarp.media.frames import Frame, on_device
+from flowwarp.media.frames import Frame, on_device, on_host
 from flowwarp.media.images import resize_image
+from flowwarp.motion.cuts import has_cut, is_cut
 from flowwarp.motion.evidence import keep_evident
 from flowwarp.motion.fields import Motion
 from flowwarp.motion.grey import from_opencv, small_grey, to_opencv
@@ -48,7 +49,7 @@ class Raft:
         ends = torch.stack([small(f) for frames in groups for f in (frames[0], frames[-1])])
         pairs = ends.unflatten(0, (-1, 2))
         flows = torch.cat([self.estimate(chunk) for chunk in pairs.split(MOST_PAIRS)])
-        return with_inverse(self.evident(flows, pairs) if self.threshold else flows, size)
+        return with_inverse(self.evident(flows, pairs, groups) if self.threshold else flows, size)
 
     @torch.no_grad()
     def estimate(self, pairs: Tensor) -> Tensor:
@@ -59,12 +60,18 @@ class Raft:
         flows: Tensor = self.model(first, last)[-1]
         return flows.float()
 
-    def evident(self, flows: Tensor, pairs: Tensor) -> Tensor:
+    def evident(self, flows: Tensor, pairs: Tensor, groups: Sequence[Sequence[Frame]]) -> Tensor:
         """The test of evidence runs on the CPU, so the whole batch goes there and back once."""
         kept = []
-        for flow, pair in zip(flows.cpu().split(1), pairs.cpu().numpy(), strict=True):
+        for flow, pair, frames in zip(
+            flows.cpu().split(1), pairs.cpu().numpy(), groups, strict=True
+        ):
             first, last = (small_grey(frame, frame.shape[:2]) for frame in pair)
             kept.append(from_opencv(keep_evident(to_opencv(flow), first, last, self.threshold)))
+            if is_cut(first, last) and has_cut(
+                [small_grey(f, first.shape) for f in on_host(frames)]
+            ):
+                kept[-1].fill_(math.nan)
         return torch.cat(kept).to(self.device)
 
 

@@ -1,0 +1,53 @@
+"""Telling a scene cut from fast motion. Nothing corresponds across a cut."""
+
+import itertools
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from flowwarp.media.frames import Array
+from flowwarp.media.images import resize_image
+from flowwarp.motion.grey import pixel_grid
+
+SIZE = 64, 96  # that frames are compared at, whatever their shape
+REACH = 24, 36  # pixels, of the search for a pan
+# A cut passes all of these tests. The last two lie between what cuts and fast motion gave in real
+# clips: up to 0.26 against 0.59 or more for pans, and up to 0.14 against 0.25 or more.
+LEAST_CHANGE = 12  # grey levels, on average
+MOST_LIKENESS = 0.7  # correlation, in place
+MOST_PANNED_LIKENESS = 0.3  # correlation of detail, at the best shift
+MOST_ROUND_TRIPS = 0.18  # the share of pixels that the flows there and back agree on
+
+
+def has_cut(greys: Sequence[Array]) -> bool:
+    """Within a run of grey frames. After a flash, the same shot goes on, and that is no cut."""
+    return is_cut(greys[0], greys[-1]) and (
+        len(greys) == 2 or any(is_cut(*pair) for pair in itertools.pairwise(greys))
+    )
+
+
+def is_cut(before: Array, after: Array) -> bool:
+    if cv2.norm(before, after, cv2.NORM_L1) < LEAST_CHANGE * before.size:
+        return False
+    first, second = resize_image(before, SIZE), resize_image(after, SIZE)
+    if cv2.matchTemplate(first, second, cv2.TM_CCOEFF_NORMED).item() > MOST_LIKENESS:
+        return False
+    around = np.pad(detail(second), [(side, side) for side in REACH])
+    if cv2.matchTemplate(around, detail(first), cv2.TM_CCORR).max() > MOST_PANNED_LIKENESS:
+        return False
+    estimator = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
+    estimator.setFinestScale(0)
+    estimator.setVariationalRefinementIterations(0)
+    there, back = (estimator.calc(*pair, None) for pair in ((first, second), (second, first)))  # type: ignore[call-overload]
+    x, y = cv2.split(pixel_grid(*SIZE) + there)
+    misses = there + cv2.remap(back, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    return bool(np.mean(cv2.magnitude(*cv2.split(misses)) < 1) < MOST_ROUND_TRIPS)
+
+
+def detail(grey: Array) -> Array:
+    """Its edges and texture, at an even contrast and with a norm of 1."""
+    fine, coarse = (cv2.GaussianBlur(grey.astype(np.float32), (0, 0), s) for s in (0.7, 2.5))
+    band = fine - coarse
+    even = band / np.sqrt(cv2.GaussianBlur(band * band, (0, 0), 4) + 4)
+    return np.asarray(even / max(cv2.norm(even), 1e-6), np.float32)
