@@ -24,6 +24,7 @@ FOLDER = ROOT / "build/gpu-check"
 SECONDS, GRACE = 550, 8  # for all stages together, and for one to end once it is interrupted
 NEEDS = {  # module: distribution
     **{name: name for name in ("torch", "triton", "numpy", "scipy", "click", "safetensors")},
+    "PIL": "pillow",
     **{name: name for name in ("setuptools", "pybind11", "pytest", "hypothesis")},
     "cv2": "opencv-python-headless",
     "pytest_benchmark": "pytest-benchmark",

@@ -178,7 +178,7 @@ def editor(browser):
             server, address = listen(*parts(), 0)
             threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
             stack.callback(server.shutdown)
-            page = stack.enter_context(browser.new_page(viewport=browsers.LAPTOP))
+            page = stack.enter_context(browser.new_context(viewport=browsers.LAPTOP)).new_page()
             page.on("pageerror", problems.append)
             page.on("request", lambda r: r.url.startswith(address) or problems.append(r.url))
             page.goto(address)
@@ -253,3 +253,46 @@ def test_layers_pictures_the_camera_and_playing(editor):
     assert [layer.name for layer in scene.layers] == [name, ""]
     assert [(key.frame, key.zoom) for key in scene.camera.keys] == [(0, 1), (16, 1.5)]
     assert Renderer(scene, SIZE).frame(0)[64, 96].tolist() == [255, 0, 0]
+
+
+def test_a_number_that_is_being_typed_stays_with_its_frame(editor):
+    Path("scene.json").write_text(json.dumps(DATA))
+    user = editor()
+    user.scrub(8)
+    user.page.click("input[type=number][name=rotate]", click_count=3)
+    user.page.keyboard.type("45")
+    user.scrub(4)
+    assert [(key.frame, key.rotate) for key in user.save().layers[0].keys] == [(0, 0), (8, 45)]
+
+
+def test_a_tiny_layer_is_dragged_and_not_scaled(editor):
+    Path("scene.json").write_text(
+        json.dumps(DATA | {"layers": [{"polygon": [[9, 9], [12, 9], [9, 12]]}]})
+    )
+    user = editor()
+    user.scrub(8)
+    user.drag((10, 10), (50, 10))
+    key = user.save().layers[0].keys[-1]
+    assert (*key.move, key.scale) == pytest.approx((40, 0, 1), abs=0.3)
+
+
+def test_another_tab_and_an_edit_by_hand_lose_nothing(editor):
+    import browsers
+
+    user = editor()
+    other = user.page.context.new_page()
+    other.goto(user.page.url)
+    browsers.Editor(other)
+    user.page.bring_to_front()
+    user.draw(SQUARE)
+    other.click("#camera")
+    user.page.reload()
+    user.expect(".shape").to_have_count(1)
+
+    Image.new("L", SIZE[::-1], 255).save("mask.png")
+    Path("scene.json").write_text(json.dumps(DATA | {"layers": [{"mask": "mask.png"}] * 2}))
+    user.page.reload()
+    user.expect("#hint").to_contain_text("scene.json has changed since")
+    user.page.click("#undo")
+    user.expect(".shape").to_have_count(2)
+    assert len(user.save().layers) == 2

@@ -193,11 +193,26 @@ def test_backward_flows_come_from_a_renderers_files_or_from_another_folder():
     assert torch.equal(warped("forward.npy", "--backward-flows", "backward.npy"), wanted)
 
 
-def test_flows_of_two_sizes_or_kinds_are_refused(capsys):
-    write_flo("flows/1.flo", np.zeros((2, 8, 12), np.float32))
-    write_flo("flows/2.flo", np.zeros((2, 8, 8), np.float32))
-    for message in ("2.flo: it is 8x8, and the flows before it are 8x12", "holds .flo and .npy"):
-        with pytest.raises(SystemExit):
-            warped("flows")
-        assert message in capsys.readouterr().err
-        np.save("flows/3.npy", np.zeros((2, 8, 12)))
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ("1.flo 2.flo 3.flo", "2.flo: it is 8x9, and the flows before it are 8x8"),
+        ("1.flo 2.npy", "1.flo and 2.npy are not of one series"),
+        ("0_fwd.flo 0_bwd.flo 1_fwd.flo", "0_bwd.flo and 0_fwd.flo are not of one series"),
+        ("1.flo 3.flo 4.flo", "1.flo: the flow that is numbered after it is missing"),
+    ],
+)
+def test_flows_that_are_not_one_whole_series_are_refused(capsys, names, message):
+    for index, name in enumerate(names.split()):
+        write_flo(f"flows/{name}", np.zeros((2, 8, 8 + index), np.float32))
+    with pytest.raises(SystemExit):
+        warped("flows")
+    assert message in capsys.readouterr().err
+
+
+def test_frames_with_a_stray_array_are_frames():
+    for index in range(3):
+        cv2.imwrite(f"flows/{index}.png", np.zeros((8, 12), np.uint8))
+    np.save("flows/poses.npy", np.zeros((3, 17)))
+    noise = warped("flows")
+    assert torch.equal(noise[0], noise[2])

@@ -276,6 +276,11 @@ def test_a_scenes_image_is_the_first_frame(run):
     _, arguments = run("wan2.1", "--size 32x64 --swap-window late", "scene.json")
     assert torch.equal(sampling.fitted_images(arguments["keyframes"][0], SIZE), first)
     assert (len(arguments["flows"]), arguments["flexti2v"].window) == (2, "late")
+    Image.new("RGB", (8, 8)).save("other.png")
+    assert (
+        run("wan2.1", "--size 32x64 --image other.png", "scene.json")[1]["keyframes"][0].name
+        == "other.png"
+    )
     assert "keyframes" not in run("wan2.1", "--size 32x64 --motion-only", "scene.json")[1]
 
 

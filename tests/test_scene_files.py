@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -163,15 +164,45 @@ def test_the_command_says_what_is_wrong(capsys, arguments, message):
     assert message in capsys.readouterr().err
 
 
+def test_a_map_of_another_shape_is_refused_unless_it_is_the_only_picture():
+    np.save("square.npy", DEPTH[:, 8:40])
+    Image.new("L", (32, 32), 255).save("mask.png")
+    masked = Scene(image="art/photo.png", frames=9, layers=[Layer(mask="mask.png")])
+    for scene in (trucking(depth="square.npy"), masked):
+        with pytest.raises(ValueError, match="it is 32x32, and the image is 32x48"):
+            noise_of(scene)
+    alone = warped(*["--camera", "truck=0.2", "--num-frames", "9", "--depth", "square.npy"])
+    assert alone.shape == (3, 16, 4, 6)
+
+
+def test_a_scene_that_can_give_no_motion_says_so(capsys):
+    Path("scene.json").write_text(json.dumps(DATA | layer_with(keys=KEYS[1:])))
+    warped("scene.json")
+    assert "warning: nothing in the scene moves" in capsys.readouterr().err
+    Path("scene.json").write_text(json.dumps(DATA | layer_with(polygon=[[0, 0], [1, 0], [0.5, 1]])))
+    with pytest.raises(ValueError, match=r"layers\[0\].polygon: .* to \[48, 32\]"):
+        noise_of("scene.json")
+
+
 def test_an_empty_mask_is_refused():
-    Image.new("L", (8, 8)).save("mask.png")
+    Image.new("L", (12, 8)).save("mask.png")
     with pytest.raises(ValueError, match=r"mask.png: .*selects nothing"):
         noise_of(Scene(image="art/photo.png", frames=9, layers=[Layer(mask="mask.png")]))
 
 
 @pytest.mark.parametrize(
     "name",
-    ["16.png", "8.png", "rgb.png", "big.npy", "z.exr", "blender.exr", "grey.exr", "holes.png"],
+    [
+        "16.png",
+        "8.png",
+        "rgb.png",
+        "rgb16.png",
+        "big.npy",
+        "z.exr",
+        "blender.exr",
+        "grey.exr",
+        "holes.png",
+    ],
 )
 @pytest.mark.parametrize("field", ["depth", "inverse_depth"])
 def test_every_kind_of_depth_map_gives_the_same_motion(name, field):
@@ -179,7 +210,8 @@ def test_every_kind_of_depth_map_gives_the_same_motion(name, field):
     Image.fromarray(values.astype(np.uint16)).save("16.png")
     Image.fromarray((values // 20).astype(np.uint8)).save("8.png")
     Image.open("8.png").convert("RGB").save("rgb.png")
-    np.save("big.npy", np.pad(values, ((0, 0), (8, 8)), "edge").repeat(3, 0).repeat(3, 1)[None])
+    np.save("big.npy", values.repeat(3, 0).repeat(3, 1)[None])
+    cv2.imwrite("rgb16.png", np.dstack([values.astype(np.uint16)] * 3))
     write_exr("z.exr", {"R": 0 * values, "Z": values})
     write_exr("blender.exr", {"ViewLayer.Depth.Z": values, "ViewLayer.Vector.Z": 0 * values})
     write_exr("grey.exr", dict.fromkeys("RGB", values) | {"A": 0 * values + 1})

@@ -9,6 +9,7 @@ import click
 
 from flowwarp.cli.doctor import doctor
 from flowwarp.cli.edit import edit
+from flowwarp.cli.evaluate import evaluate
 from flowwarp.cli.finetune import finetune
 from flowwarp.cli.generate import generate
 from flowwarp.cli.restyle import restyle
@@ -19,7 +20,7 @@ INTERRUPTED = 130  # as shells report Ctrl-C
 
 
 @click.group(
-    commands=[warp, generate, finetune, restyle, edit, doctor],
+    commands=[warp, generate, finetune, restyle, edit, evaluate, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="flowwarp")

@@ -137,13 +137,13 @@ def generate(
     if motion is None and reading.camera:  # the image is the scene's, which a depth model needs
         motion, image = image or keyframes.get(0), None
     kind = "noise" if motion and is_stored_noise(motion) else kind_of(motion)
-    has_image = (
-        kind == "scene" and motion is not None and reading.scene(motion, 2).image is not None
-    )
-    starts_from_scene = has_image and not (motion_only or image or 0 in keyframes)
+    # A scene's first frame suits either kind of model: as its image, or else as a keyframe.
+    opens_scene = motion is not None and kind == "scene" and not (motion_only or 0 in keyframes)
+    opens_scene = opens_scene and bool(image or reading.scene(motion, 2).image)
 
     # All that can be refused is, before the weights load.
-    source = Source(model, image is not None, motion_adapter, starts_from_scene and not keyframes)
+    needs_image, prefers_image = bool(image) and not opens_scene, opens_scene and not keyframes
+    source = Source(model, needs_image, motion_adapter, prefers_image)
     outline = source.family(source.outline())
     check_guidance(outline, arguments["negative_prompt"], arguments["true_cfg_scale"])
     director = Director(
@@ -156,12 +156,12 @@ def generate(
     )
     direction = director.direct(motion)
     (size, num_frames, outline.fps), driver = direction.footage, direction.driver
-    if driver and starts_from_scene and not outline.takes_image:
+    if driver and opens_scene and not outline.takes_image:
         if arguments["keep_scheduler"]:
             raise click.UsageError(
                 "with a text-to-video model, --keep-scheduler needs --motion-only"
             )
-        keyframes[0] = next(driver.clip.read())
+        keyframes[0] = image or next(driver.clip.read())
     if keyframes:
         sampling.fitted_keyframes(keyframes, outline, size, num_frames)
         settings = FlexTI2V(share=swap_share, steps=swap_steps, window=swap_window)
@@ -169,13 +169,13 @@ def generate(
     elif image is not None:
         arguments["image"] = sampling.fitted_images(image, size)
     elif outline.takes_image:
-        if driver is None or not (starts_from_scene or kind in ("clip", "noise")):
+        if driver is None or not (opens_scene or kind in ("clip", "noise")):
             raise click.UsageError(f"{model} is an image-to-video model; pass --image")
         arguments["image"] = sampling.fitted_images(next(driver.clip.read()), size)
     for lora in found:
         load_lora(outline.pipe, lora.path, denoiser=lora.denoiser)
     if driver:
-        options.say_if_trimmed(driver.clip, reading)
+        options.say_how_timed(driver.clip, reading)
     held = "" if direction.noise is None else f"degradation {direction.degradation:g} and "
     click.echo(f"Generating {num_frames} frames of {size[0]}x{size[1]}, with {held}seed {seed}.")
 

@@ -97,13 +97,13 @@ depth_options = together(
     click.option("--inverse-depth", type=FILE, help="A map in which near is large, or bright."),
     click.option("--depth-model", help="A transformers model's folder or Hub name, to make one."),
 )
-reading_options = together(
-    size_option,
-    click.option("--num-frames", type=int, help="Default: the model's, or a scene's own."),
+source_options = together(
     click.option(
         "--start", default=0.0, type=Seconds(), help="Where to start, such as 90 or 1:30."
     ),
-    click.option("--duration", type=Seconds(), help="How much of the clip to spread over them."),
+    click.option(
+        "--duration", type=Seconds(), help="How much of the clip to spread over the frames."
+    ),
     click.option("--fps", type=float, help="The rate to take frames at. Default: the model's."),
     click.option(
         "--whole-clip", is_flag=True, help="Speed a long clip up, instead of using its start."
@@ -121,6 +121,11 @@ reading_options = together(
         type=click.Choice(EXR_VECTORS),
         help="What an EXR file's channels mean, if their names do not tell.",
     ),
+)
+reading_options = together(
+    size_option,
+    click.option("--num-frames", type=int, help="Default: the model's, or a scene's own."),
+    source_options,
 )
 sampling_options = together(
     click.option("--negative-prompt", help="What the video should not show."),
@@ -170,8 +175,11 @@ def take_reading(arguments: dict[str, Any]) -> Reading:
     )
 
 
-def say_if_trimmed(clip: Clip, reading: Reading) -> None:
+def say_how_timed(clip: Clip, reading: Reading) -> None:
     if clip.trimmed and reading.duration is None:
         part = f"{clip.count} frames" if clip.seconds is None else f"{clip.seconds:.3g} s"
         part = f"{part} from {reading.start:g} s" if reading.start else f"the first {part}"
         click.echo(f"Used only {part}, the model's length. --whole-clip uses it all.")
+    elif clip.slowed:
+        had = "too few frames" if clip.seconds is None else f"only {clip.seconds:.3g} s"
+        click.echo(f"The source has {had}, so it was slowed down to fill the video.")

@@ -15,7 +15,7 @@ from flowwarp.cli.options import (
     preset_option,
     progress_bar,
     reading_options,
-    say_if_trimmed,
+    say_how_timed,
     take_reading,
 )
 from flowwarp.kernels.backends import backend_for
@@ -109,7 +109,7 @@ def warp_one(job: Job, source: Path | None, output: Path, preview: Path | None, 
             preview=preview,
             progress=lambda done, steps: bar.update(PERCENT * done // max(steps, 1) - bar.pos),
         )
-    say_if_trimmed(clip, job.reading)
+    say_how_timed(clip, job.reading)
     click.echo(f"Fitted to {clip.count} frames of {job.settings['size']} for {job.model}.")
     click.echo(f"Wrote {output}: noise {list(noise.shape)}, seed {seed}, {backend} backend.")
     if preview:

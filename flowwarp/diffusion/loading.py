@@ -60,7 +60,9 @@ class Source:
         if kind.image_to_video and kind.serves_both(self.index):
             name = kind.image_to_video if image or prefer_image else kind.text_to_video
         if image and name != kind.image_to_video:
-            raise ValueError(f"{model}: it is a text-to-video model, and takes no image")
+            raise ValueError(
+                f"{model}: it is a text-to-video model, and takes no image but a keyframe"
+            )
         self.family: type[Family] = kind
         self.pipeline = getattr(importlib.import_module("diffusers"), name)
 

@@ -38,6 +38,17 @@ class Document:
         self.is_saved = self.revision is not None and self.same(Scene.load(path), scene)
         self.saving = threading.Lock()
 
+    def refresh(self) -> None:
+        """Takes up what was changed in the file by hand, with the files that it now names."""
+        with self.saving:
+            if (revision := self.stored_revision()) in (self.revision, None):
+                return
+            scene = Scene.load(self.path)
+            if scene.to_data(self.folder).get("image") != self.scene.to_data(self.folder)["image"]:
+                raise ValueError(f"{self.path.name} has another image now; start the editor again")
+            self.own |= {file.resolve() for file in scene.files}
+            self.scene, self.revision, self.is_saved = scene, revision, True
+
     def same(self, one: Scene, other: Scene) -> bool:
         return one.to_data(self.folder) == other.to_data(self.folder)
 
@@ -45,7 +56,7 @@ class Document:
         return digest(self.path.read_bytes()) if self.path.exists() else None
 
     def owns(self, path: Path) -> bool:
-        """What the scene named at the start, and the pictures that were pasted into it."""
+        """What the scene's file has named, and the pictures that were pasted into it."""
         pasted = re.escape(self.path.resolve().stem) + r"-[0-9a-f]{12}\.png"
         real = path.resolve()
         return real in self.own or (
@@ -69,6 +80,8 @@ class Document:
         """Stores a picture, upright and with none of its tags. Gives its width and height too."""
         with open_image(io.BytesIO(content), "the picture") as image:
             plain, encoded = upright(image).convert("RGBA"), io.BytesIO()
+        if plain.getchannel("A").getbbox() is None:
+            raise ValueError("the picture is all transparent")
         plain.info.clear()
         plain.save(encoded, "PNG", compress_level=1)
         return keep_beside(self.path, encoded.getvalue(), ".png"), plain.size

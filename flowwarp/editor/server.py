@@ -91,6 +91,8 @@ def make_app(document: Document, views: Views, command: Sequence[str], secret: s
 
     @app.get(f"/{secret}/scene")
     def opened() -> dict[str, Any]:
+        document.refresh()
+        views.assets.forget()
         data = document.scene.to_data(document.folder)
         return {
             "scene": data,

@@ -8,6 +8,7 @@ from torch import Tensor
 
 # csrc/common/step.h has the same limits.
 MAX_PIXELS, MAX_SIDE, MAX_CHANNELS = 2**27, 2**21, 2**16
+MAX_VALUES = 2**32  # of one frame of noise, or of one clip's latents: 16 GiB
 SEED_END, STEP_END = 2**63, 2**32
 
 
@@ -37,6 +38,12 @@ def check_frame(channels: int, height: int, width: int) -> None:
         )
     if channels > MAX_CHANNELS:
         raise ValueError(f"noise can have {MAX_CHANNELS:,} channels, got {channels:,}")
+    check_values("a frame of noise", channels * height * width)
+
+
+def check_values(name: str, count: int) -> None:
+    if count > MAX_VALUES:
+        raise ValueError(f"{name} can have {MAX_VALUES:,} values, got {count:,}")
 
 
 def check_tensors(

@@ -15,7 +15,7 @@ from torch import Tensor
 from flowwarp.kernels.checks import check_positive
 from flowwarp.media.files import PathLike, existing_file, is_path
 from flowwarp.media.frames import Array, Frame, Frames
-from flowwarp.media.limits import MAX_FRAMES, check_picture
+from flowwarp.media.limits import MAX_CLIP_BYTES, MAX_FRAMES, check_picture
 
 # PyAV and OpenCV are imported where they are used, to keep `import flowwarp` light.
 
@@ -30,6 +30,7 @@ class Clip:
     size: tuple[int, int]
     seconds: float | None = None  # from the first frame to the last, if the source has a clock
     trimmed: bool = False  # the source goes on after the last frame
+    slowed: bool = False  # it ends well before its frames would, at their rate
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ class Excerpt:
     def seconds(self, count: int) -> float:
         """The most that `count` frames may span."""
         return self.duration or ((count - 1) / self.fps if self.fps else math.inf)
+
+    def is_short(self, frames: float, count: int) -> bool:
+        """Whether so many frames at `fps` are too few, where that rate was what was asked for."""
+        return self.duration is None and self.fps is not None and frames < count - 1
 
     def frames(self, name: object, available: int, count: int) -> range:
         """Of a source with no clock, which is taken to be at `fps` already."""
@@ -103,15 +108,20 @@ def open_path(path: PathLike, size: tuple[int, int], count: int, excerpt: Excerp
         used = excerpt.frames(path, len(paths), count)
         chosen = [paths[used[i]] for i in spread(len(used), count)]
         read = functools.partial(images.read_images, chosen, size)
-        return Clip(read, count, size, trimmed=used.stop < len(paths))
+        return Clip(
+            read, count, size, None, used.stop < len(paths), excerpt.is_short(len(used), count)
+        )
     file, start, limit = existing_file(path), excerpt.start, excerpt.seconds(count)
     length = float(containers.frame_times(file, start, start + limit + CLOCK_ERROR)[-1])
     if start and start >= length:
         raise ValueError(f"{path}: it lasts {length:.6g} s, and the start is at {start:g} s")
     seconds = min(length - start, limit)
     times = np.linspace(start, start + seconds, count).tolist()
+    slowed = excerpt.is_short(1 + seconds * (excerpt.fps or 0), count)
     trimmed = length - start > limit + CLOCK_ERROR
-    return Clip(functools.partial(video.decode, file, size, times), count, size, seconds, trimmed)
+    return Clip(
+        functools.partial(video.decode, file, size, times), count, size, seconds, trimmed, slowed
+    )
 
 
 def open_frames(video: Any, size: tuple[int, int] | None, count: int | None) -> Clip:
@@ -188,13 +198,22 @@ def read_video(
     count = None if num_frames is None else check_num_frames(num_frames)
     if Path(path).is_dir():
         paths = images.list_images(Path(path))
-        chosen = [paths[i] for i in spread(len(paths), count or len(paths))]
-        frames = list(images.read_images(chosen, fitted))
+        count = count or len(paths)
+        frames = images.read_images([paths[i] for i in spread(len(paths), count)], fitted)
     else:
         file = existing_file(path)
-        times = np.linspace(0, containers.frame_times(file)[-1], count).tolist() if count else None
-        frames = list(video.decode(file, fitted, times))
-    return stack(frames)
+        stored = containers.frame_times(file, end=0 if count == 1 else math.inf)
+        frames = video.decode(
+            file, fitted, np.linspace(0, stored[-1], count).tolist() if count else None
+        )
+        count = count or len(stored)
+    first = next(frames)
+    if count * first.size > MAX_CLIP_BYTES:
+        raise ValueError(
+            f"{path}: {count:,} frames of {first.shape[0]}x{first.shape[1]} would take over "
+            f"{MAX_CLIP_BYTES // 2**30} GiB; ask for a smaller size or num_frames"
+        )
+    return stack([first, *frames])
 
 
 def read_window(

@@ -7,9 +7,10 @@ import numpy as np
 
 from flowwarp.media.arrays import open_array, read_exr
 from flowwarp.media.frames import Array
-from flowwarp.media.images import open_image, upright
+from flowwarp.media.images import decode_deep, open_image
 from flowwarp.media.limits import check_picture
 
+LOSSY_LEVELS = 3  # by which a lossy format parts the channels of grey
 EXR_DEPTH = re.compile(r"(?i)Z|(.*\.)?depth\.[ZV]")
 
 
@@ -27,13 +28,14 @@ def read_depth(path: Path) -> Array:
         planes = [channels[name] for name in named or channels if name != "A"]
     else:
         with open_image(path) as image:
-            is_plain = image.mode in ("L", "I", "F") or image.mode.startswith("I;16")
-            pixels = np.asarray(upright(image) if is_plain else upright(image).convert("RGB"))
-        planes = [pixels] if is_plain else list(pixels.transpose(2, 0, 1))
-    if not planes or not all(np.array_equal(planes[0], p, equal_nan=True) for p in planes[1:]):
+            image.load()  # which OpenCV would forgive for being cut off
+        pixels = decode_deep(path)
+        planes = list(np.atleast_3d(pixels).transpose(2, 0, 1))
+    rounding = LOSSY_LEVELS if planes and planes[0].dtype == np.uint8 else 0
+    if not planes or not all(np.allclose(planes[0], p, 0, rounding, True) for p in planes[1:]):
         raise ValueError(
             f"{path}: its channels differ, as in a coloured picture of a depth map; save the "
             "values themselves, in one channel"
         )
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         return np.array(planes[0], np.float32)

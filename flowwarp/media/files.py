@@ -55,6 +55,9 @@ def renamed_when_done(name: PathLike) -> Iterator[Path]:
     try:
         scratch.mkdir()
         yield scratch / "new"
+        if (scratch / "new").is_file():
+            with (scratch / "new").open("r+b") as file:
+                os.fsync(file.fileno())
         (scratch / "new").replace(path)
     except OSError as error:
         if error.errno is None or not str(error.filename or scratch).startswith(str(scratch)):
@@ -70,8 +73,6 @@ def atomic_write(name: PathLike) -> Iterator[BinaryIO]:
     check_output(name)
     with renamed_when_done(name) as partial, partial.open("xb") as file:
         yield file
-        file.flush()
-        os.fsync(file.fileno())
 
 
 @contextlib.contextmanager

@@ -62,17 +62,13 @@ def read_pfm(path: Path) -> Array:
 
 def kitti_planes(path: Path) -> Array | None:
     """Its 16-bit red, green and blue, or None if it is a picture: KITTI's blue is 0 or 1."""
-    import cv2
-
-    from flowwarp.media.images import open_image
+    from flowwarp.media.images import decode_deep, open_image
 
     if not PNG_16_BIT_RGB.match(head_of(path)):
         return None
     with open_image(path) as image:
         image.verify()
-    pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
-    if pixels is None:
-        raise ValueError(f"{path}: not a readable image")
+    pixels = decode_deep(path)
     is_flow = pixels[..., 0].max() == 1
     return pixels.transpose(2, 0, 1)[2::-1] if is_flow else None
 

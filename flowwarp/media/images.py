@@ -142,6 +142,14 @@ def read_rgba(path: Path) -> Array:
     return cv2.cvtColor(read_image(path), cv2.COLOR_RGB2RGBA)
 
 
+def decode_deep(path: Path) -> Array:
+    """Upright grey or BGR, with all of its bits. Pillow keeps only 8 of a colour image's."""
+    flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
+    if (pixels := cv2.imdecode(np.fromfile(path, np.uint8), flags)) is None:
+        raise ValueError(f"{path}: not a readable image")
+    return pixels
+
+
 def write_png(path: Path, image: Array) -> None:
     with atomic_write(path) as file:
         file.write(cv2.imencode(".png", cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tobytes())

@@ -2,6 +2,7 @@
 
 MAX_PIXELS, MAX_SIDE = 2**27, 30_000  # of a picture; OpenCV's warps hold coordinates in 16 bits
 MAX_FRAMES = 1_000_000
+MAX_CLIP_BYTES = 2**35  # of frames that are held in memory at once
 
 
 def check_picture(name: object, height: int, width: int) -> None:

@@ -1,7 +1,6 @@
 """Safetensors files, with errors that name them, and written whole or not at all."""
 
 import contextlib
-import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -40,5 +39,3 @@ def write_tensors(name: PathLike, tensors: Mapping[str, Tensor], header: dict[st
         except safetensors.SafetensorError as error:
             raise OSError(f"{name}: could not be written ({error})") from error
         partial.chmod(partial.parent.stat().st_mode & 0o666)  # the usual; safetensors' is private
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())

@@ -15,7 +15,7 @@ import torch
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from flowwarp.media.containers import SEEK_MARGIN, frame_period, opened, packets_from, seconds
-from flowwarp.media.files import PathLike, atomic_write
+from flowwarp.media.files import PathLike, check_output, renamed_when_done
 from flowwarp.media.frames import Array
 from flowwarp.media.images import fit_image, to_rgb
 
@@ -129,7 +129,8 @@ def video_writer(
     path: PathLike, size: tuple[int, int], fps: float
 ) -> Iterator[Callable[[Array], None]]:
     """A function that adds an RGB frame of even (height, width) to an H.264 .mp4 file."""
-    with atomic_write(path) as file, av.open(file, "w", format="mp4") as container:
+    check_output(path)
+    with renamed_when_done(path) as partial, av.open(str(partial), "w", format="mp4") as container:
         rate = Fraction(fps).limit_denominator(1001)
         stream = container.add_stream("libx264", rate, {"crf": "20", "preset": "superfast"})
         stream.cctx.height, stream.cctx.width = size

@@ -1,6 +1,9 @@
 """The motion score: how closely latent noise moves as continuous white noise would."""
 
+import itertools
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from flowwarp.media.frames import Array, as_tensor
@@ -10,7 +13,13 @@ from flowwarp.noise.from_flows import checked_flows
 POINTS = 16  # along each side of a cell; each stands for an equal area of the first frame
 
 
-def motion_score(first: Tensor | Array, last: Tensor | Array, flows: Tensor | Array) -> float:
+class NothingInViewError(ValueError):
+    pass
+
+
+def motion_score(
+    first: Tensor | Array, last: Tensor | Array, flows: Tensor | Array, reach: int | None = None
+) -> float:
     """1 is ideal, 0 is unrelated noise, and below 0 the noise is correlated in the wrong place.
 
     It is 1 - |C - A|² / |A|², where C is the covariance between the cells of two latent frames, and
@@ -21,6 +30,8 @@ def motion_score(first: Tensor | Array, last: Tensor | Array, flows: Tensor | Ar
         first, last: [N, h, w], with N independent samples: channels, of one seed or several. The
             standard error is about 2 / N for any number of cells.
         flows: [T-1, 2, H, W], which lead from `first` to `last` over the same picture.
+        reach: count only the covariance within this many cells of where it belongs. That makes
+            the error fall with the number of cells too; noise that is further off scores 0.
     """
     first, last = as_tensor(first, "first"), as_tensor(last, "last")
     flows = checked_flows(flows, "flows")
@@ -31,13 +42,23 @@ def motion_score(first: Tensor | Array, last: Tensor | Array, flows: Tensor | Ar
         )
     start, end, ideal = ideal_covariance(flows, (first.shape[1], first.shape[2]))
     if len(ideal) == 0:
-        raise ValueError("too little of the first frame stays in view; score fewer frames")
+        raise NothingInViewError("too little of the first frame stays in view; score fewer frames")
     x, y = (frame.to("cpu", torch.float64).flatten(1) for frame in (first, last))
     samples = len(x)
     along_ideal = sum(float((a[start] * b[end]) @ ideal) for a, b in zip(x, y, strict=True))
     # |C|² from pairs of different samples: a sample paired with itself would add its own noise.
-    scored = y[:, end.unique()]
-    agreement = ((x @ x.T) * (scored @ scored.T)).fill_diagonal_(0).sum() / (samples - 1)
+    cells, entry = end.unique(return_inverse=True)
+    scored = y[:, cells]
+    if reach is None:
+        pairs = ((x @ x.T) * (scored @ scored.T)).fill_diagonal_(0).sum()
+    else:
+        sources = torch.zeros_like(cells).scatter_reduce_(0, entry, start, "amax")
+        rows, columns = sources // first.shape[2], sources % first.shape[2]
+        padded, pairs = F.pad(x.view(first.shape), [reach] * 4), x.new_zeros(())
+        for down, across in itertools.product(range(2 * reach + 1), repeat=2):
+            products = padded[:, rows + down, columns + across] * scored
+            pairs += products.sum(0).square().sum() - products.square().sum()
+    agreement = pairs / (samples - 1)
     return float((2 * along_ideal - agreement) / samples / ideal.square().sum())
 
 

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -50,10 +51,14 @@ def morans_i(noise: Tensor | Array) -> Verdict:
 
 
 def ks_test(noise: Tensor | Array) -> Verdict:
-    """The Kolmogorov-Smirnov test of one frame's values against the standard normal."""
-    try:
-        from scipy import stats
-    except ImportError as error:
-        raise ImportError(f"ks_test needs SciPy: pip install scipy ({error})") from error
-    result = stats.kstest(checked_planes(noise).flatten().numpy(), "norm")
-    return Verdict(float(result.statistic), float(result.pvalue))
+    """The Kolmogorov-Smirnov test of one frame's values against the standard normal.
+
+    The p-value is Kolmogorov's series with Stephens's correction for the number of values.
+    """
+    shares = torch.special.ndtr(torch.from_numpy(np.sort(checked_planes(noise).numpy(), None)))
+    count = len(shares)
+    above = shares - torch.arange(count, dtype=shares.dtype, device="cpu") / count
+    distance = max(float(above.max()), 1 / count - float(above.min()))
+    scaled = distance * (math.sqrt(count) + 0.12 + 0.11 / math.sqrt(count))
+    series = -2 * sum((-1) ** k * math.exp(-2 * (k * scaled) ** 2) for k in range(1, 100))
+    return Verdict(distance, min(series, 1) if scaled > 0.1 else 1.0)

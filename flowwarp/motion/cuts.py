@@ -12,12 +12,12 @@ from flowwarp.motion.grey import pixel_grid
 
 SIZE = 64, 96  # that frames are compared at, whatever their shape
 REACH = 24, 36  # pixels, of the search for a pan
-# A cut passes all of these tests. The last two lie between what cuts and fast motion gave in real
-# clips: up to 0.26 against 0.59 or more for pans, and up to 0.14 against 0.25 or more.
+# A cut passes all of these tests. Cuts gave up to 0.26 and 0.27 on the last two, and pans 0.59 or
+# more on the first of them. Motion that is wild enough to pass has no usable flow either.
 LEAST_CHANGE = 12  # grey levels, on average
 MOST_LIKENESS = 0.7  # correlation, in place
 MOST_PANNED_LIKENESS = 0.3  # correlation of detail, at the best shift
-MOST_ROUND_TRIPS = 0.18  # the share of pixels that the flows there and back agree on
+MOST_ROUND_TRIPS = 0.3  # the share of pixels that the flows there and back agree on
 
 
 def has_cut(greys: Sequence[Array]) -> bool:

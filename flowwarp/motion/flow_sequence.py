@@ -1,8 +1,11 @@
 """Flow files as a clip's motion, fitted to a size and a length as a video is."""
 
 import functools
+import itertools
 import math
-from collections.abc import Callable
+import re
+import warnings
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +15,7 @@ from torch import Tensor
 
 from flowwarp.media import flow_files
 from flowwarp.media.clips import Excerpt
+from flowwarp.media.files import IMAGE_SUFFIXES
 from flowwarp.media.flow_files import FLOW_SUFFIXES, ExrVectors, as_flow, read_flow
 from flowwarp.media.frames import BACKGROUND, Array
 from flowwarp.media.images import centre_crop, list_files
@@ -30,11 +34,23 @@ def flow_paths(path: Path) -> list[Path]:
     """The flow files that a path is or holds, in order. A clip or its frames give none."""
     if not path.is_dir():
         return [path] if is_flow_file(path) else []
-    if not (paths := list_files(path, FLOW_SUFFIXES)):
+    paths = list_files(path, FLOW_SUFFIXES)
+    if 2 * len(paths) < len(list_files(path, IMAGE_SUFFIXES)):  # frames, with a stray array
         paths = list_files(path, [".png"])
-    elif len(kinds := sorted({p.suffix.lower() for p in paths})) > 1:
-        raise ValueError(f"{path}: it holds {' and '.join(kinds)} files; keep the flows apart")
     return paths if paths and is_flow_file(paths[0]) else []
+
+
+def check_series(paths: Sequence[Path]) -> None:
+    """Flows that are mixed with others, or that lack one, would add up to the wrong motion."""
+    kinds = {re.sub(r"\d+", "#", path.name.casefold()): path.name for path in reversed(paths)}
+    if len(kinds) > 1:
+        names = " and ".join(sorted(kinds.values())[:2])
+        raise ValueError(f"{paths[0].parent}: {names} are not of one series; keep the flows apart")
+    numbers = [[int(digits) for digits in re.findall(r"\d+", path.name)] for path in paths]
+    strides = [[b - a for a, b in zip(*pair, strict=True)] for pair in itertools.pairwise(numbers)]
+    for path, stride in zip(paths, strides, strict=False):
+        if stride != min(strides):
+            raise ValueError(f"{path}: the flow that is numbered after it is missing")
 
 
 def is_flow_file(path: Path) -> bool:
@@ -48,6 +64,7 @@ def open_stored(path: Path, vectors: ExrVectors | None) -> tuple[Stored, Stored 
     """The flows, and the backward ones if the same files have them."""
     if not (paths := flow_paths(path)):
         raise ValueError(f"{path}: not a flow file or a folder of them")
+    check_series(paths)
     suffix = paths[0].suffix.lower()
     if suffix == ".npy" and len(paths) == 1:
         stack = flow_files.array_flows(paths[0])
@@ -93,6 +110,7 @@ class FlowSequence:
                 )
         self.used = excerpt.frames(path, self.forward.gaps + 1, count)
         self.trimmed = self.used.stop <= self.forward.gaps
+        self.slowed = excerpt.is_short(len(self.used), count)
         self.shape: tuple[int, ...] | None = None
         self.fitted = functools.lru_cache(2)(self.read_fitted)
 
@@ -101,6 +119,8 @@ class FlowSequence:
 
     def read_fitted(self, stored: Stored, gap: int, limit: tuple[int, int]) -> Flow:
         name, flow = stored.read(gap)
+        if flow[0].isnan().all():
+            warnings.warn(f"{name}: all of a flow is unknown", stacklevel=1)
         self.shape = self.shape or tuple(flow.shape[1:])
         if flow.shape[1:] != self.shape:
             sizes = *flow.shape[1:], *self.shape

@@ -1,5 +1,6 @@
 """What moves the noise: clips whose flow is estimated, or a source that knows its motion."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
@@ -111,9 +112,9 @@ class KnownStep(NamedTuple):
 class Known:
     items = 1
 
-    def __init__(self, source: MotionSource, trimmed: bool = False) -> None:
-        self.source, frames = source, range(source.count)
-        self.clip = Clip(lambda: map(source.frame, frames), len(frames), source.size, None, trimmed)
+    def __init__(self, source: MotionSource, trimmed: bool = False, slowed: bool = False) -> None:
+        self.source, read = source, functools.partial(map, source.frame, range(source.count))
+        self.clip = Clip(read, source.count, source.size, None, trimmed, slowed)
 
     def steps(self, plan: Plan, device: torch.device) -> Iterator[Step]:
         for first in range(0, plan.num_frames - 1, plan.stride):

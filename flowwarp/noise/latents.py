@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from flowwarp.kernels.checks import check_frame, check_positive
+from flowwarp.kernels.checks import check_frame, check_positive, check_values
 from flowwarp.motion.fields import Motion
 from flowwarp.noise.degradation import check_degradation, degrade_in_place
 from flowwarp.noise.field import Field
@@ -47,6 +47,7 @@ class Plan:
         self.cells = spec.latent_size(size)
         self.noise_size = self.cells[0] * grid, self.cells[1] * grid
         check_frame(spec.channels, *self.noise_size)
+        check_values("a clip's noise", self.latent_frames * spec.channels * math.prod(self.cells))
         if reduction == "blend_norm" and self.cells[0] < 2:
             raise ValueError("blend_norm needs latents at least 2 cells high")
         # Video frames to a step. The blends average over every frame, so they need them all.

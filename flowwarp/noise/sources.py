@@ -1,5 +1,6 @@
 """Whatever a command is given to take motion from: a clip, a scene, a camera move, or flows."""
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias
@@ -69,7 +70,7 @@ class Reading(Timing):
 
             ways = self.backward_flows, self.exr_vectors
             flows = FlowSequence(path, size, count, self.excerpt(spec), *ways)
-            return Known(flows, flows.trimmed)
+            return Known(flows, flows.trimmed, flows.slowed)
         clip = open_path(path, size, count, self.excerpt(spec))
         estimate = make_estimator(self.flow, self.raft_weights, self.still_threshold, device)
         return Estimated([clip], estimate)
@@ -105,6 +106,8 @@ class Reading(Timing):
             spec.latent_frames(self.num_frames or scene.frames)
         except ValueError as error:
             raise ValueError(f"{error}. --num-frames plays a scene over another number") from None
+        if scene.is_still and scene.frames > 1:
+            warnings.warn("nothing in the scene moves; a move takes two keys", stacklevel=1)
         estimated = None
         if self.depth_model:
             if scene.image is None:

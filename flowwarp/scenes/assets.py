@@ -1,6 +1,7 @@
 """A scene's files, read and fitted to its image."""
 
 import functools
+import math
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,9 +10,11 @@ import numpy as np
 
 from flowwarp.media.depth_files import read_depth
 from flowwarp.media.frames import Array
-from flowwarp.media.images import centre_crop, fit_image, read_image, read_rgba
+from flowwarp.media.images import centre_crop, read_image, read_rgba, resize_image
 from flowwarp.scenes import depth
 from flowwarp.scenes.format import Camera, Layer
+
+SHAPE_ERROR = 0.06  # of the ratio of the sides; networks round theirs to whole patches
 
 
 class Bitmap(NamedTuple):
@@ -35,8 +38,13 @@ class Assets:
         """`size` is for a scene with no image."""
         self.image = read_image(image) if image else chequers(size)
         self.size = self.image.shape[0], self.image.shape[1]
+        self.has_image = image is not None
+        self.forget()
+
+    def forget(self) -> None:
+        """All but the image will be read again."""
         self.bitmaps = functools.cache(functools.partial(read_bitmap, self.size))
-        self.depths = functools.cache(functools.partial(read_nearness, self.size))
+        self.depths = functools.cache(functools.partial(read_nearness, self.size, self.has_image))
 
     def bitmap(self, layer: Layer) -> Bitmap | None:
         path = layer.mask or layer.picture
@@ -47,14 +55,25 @@ class Assets:
         return self.depths(path, camera.inverse_depth is not None) if path else None
 
 
+def check_covers(name: object, size: tuple[int, ...], image_size: tuple[int, int]) -> None:
+    """A map of another shape could be a crop of the image, or all of it squeezed."""
+    if abs(math.log(size[0] * image_size[1] / (size[1] * image_size[0]))) > SHAPE_ERROR:
+        raise ValueError(
+            "{}: it is {}x{}, and the image is {}x{}; ".format(name, *size, *image_size)
+            + "resize or crop it to the image's shape"
+        )
+
+
 def read_bitmap(image_size: tuple[int, int], path: Path, is_picture: bool) -> Bitmap:
-    """A mask selects what is opaque or, if all of it is, what is bright."""
+    """It selects what is over half of its greatest alpha or, in an opaque mask, brightness."""
     rgba = read_rgba(path)
-    alpha = rgba[..., 3]
+    red, green, blue, plane = cv2.split(rgba)
+    if not is_picture and plane.min() >= 128:
+        plane = cv2.max(cv2.max(red, green), blue)
+    alpha = (plane > plane.max() // 2).astype(np.uint8) * 255  # some programs write 0 and 1
     if not is_picture:
-        plane = alpha if alpha.min() < 128 else cv2.max(cv2.max(*cv2.split(rgba)[:2]), rgba[..., 2])
-        # Half of its own greatest value, since some programs write 0 and 1.
-        alpha = fit_image((plane > plane.max() // 2).astype(np.uint8) * 255, image_size)
+        check_covers(path, alpha.shape, image_size)
+        alpha = resize_image(alpha, image_size)
     left, top, width, height = cv2.boundingRect((alpha > 127).view(np.uint8))
     if width == 0:
         raise ValueError(f"{path}: it is all black or transparent, and so selects nothing")
@@ -64,13 +83,17 @@ def read_bitmap(image_size: tuple[int, int], path: Path, is_picture: bool) -> Bi
     return Bitmap(alpha[box].copy(), corner, picture)
 
 
-def read_nearness(image_size: tuple[int, int], path: Path, is_inverse: bool) -> Array:
+def read_nearness(size: tuple[int, int], has_image: bool, path: Path, is_inverse: bool) -> Array:
     values = read_depth(path)
-    return fitted_nearness(values if is_inverse else depth.inverted(values), image_size, path)
+    return fitted_nearness(values if is_inverse else depth.inverted(values), size, has_image, path)
 
 
-def fitted_nearness(inverse_depth: Array, image_size: tuple[int, int], name: object) -> Array:
-    """Cropped as a picture would be, but not resized: that would blend near with far."""
-    if inverse_depth.ndim != 2 or not ((inverse_depth > 0) & np.isfinite(inverse_depth)).any():
+def fitted_nearness(values: Array, size: tuple[int, int], has_image: bool, name: object) -> Array:
+    """From inverse depth. It is not resized, since that would blend near with far."""
+    if values.ndim != 2 or not ((values > 0) & np.isfinite(values)).any():
         raise ValueError(f"{name}: expected [H, W] with some depth that is positive and finite")
-    return depth.as_nearness(inverse_depth[centre_crop(inverse_depth.shape, image_size).slices])
+    if has_image:
+        check_covers(name, values.shape, size)
+    return depth.as_nearness(
+        values if has_image else values[centre_crop(values.shape, size).slices]
+    )

@@ -21,7 +21,7 @@ MOST_LEVEL = 5  # a point is drawn up to 2^6 pixels wide
 
 def inverted(depth: Array) -> Array:
     """NaN where a sensor's 0 says that it does not know."""
-    with np.errstate(divide="ignore", over="ignore"):
+    with np.errstate(all="ignore"):
         return np.where(depth > 0, np.where(depth < SKY, 1 / depth, 0), np.nan)
 
 
@@ -54,7 +54,7 @@ def as_nearness(inverse_depth: Array) -> Array:
     middle = some[tuple(slice(side // 3, side - side // 3) for side in some.shape)]
     candidates = (part[(part > 0) & np.isfinite(part)] for part in (middle, some, inverse_depth))
     subject = np.median(next((values for values in candidates if values.size), 1))
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         scaled = (inverse_depth / subject).clip(0, MOST_NEARNESS).astype(np.float32)
     return np.nan_to_num(scaled, nan=UNKNOWN)
 

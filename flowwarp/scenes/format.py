@@ -50,7 +50,7 @@ Distance: TypeAlias = Annotated[float, Field(ge=-1e3, le=1e3)]  # the subject is
 Point: TypeAlias = tuple[Length, Length]
 
 
-class Part(BaseModel, extra="forbid", allow_inf_nan=False, frozen=True):
+class Part(BaseModel, extra="forbid", allow_inf_nan=False, validate_default=True, frozen=True):
     """A misspelt field is an error, since it would otherwise be motion that never happens."""
 
 
@@ -164,6 +164,15 @@ class Scene(Part, frozen=True):
         shapes = (path for layer in self.layers for path in (layer.mask, layer.picture))
         named = self.image, self.camera.depth, self.camera.inverse_depth, *shapes
         return {path for path in named if path}
+
+    @property
+    def is_still(self) -> bool:
+        tracks: list[Sequence[Timing]] = [self.camera.keys, *(layer.keys for layer in self.layers)]
+        poses = (
+            {key.model_dump_json(exclude=set(Timing.model_fields)) for key in keys}
+            for keys in tracks
+        )
+        return all(len(different) < 2 for different in poses)
 
     @classmethod
     def load(cls, path: PathLike) -> "Scene":

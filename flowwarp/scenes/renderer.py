@@ -46,11 +46,20 @@ class Renderer:
         self.image, self.image_size = assets.image, assets.size
         self.crop = centre_crop(self.image_size, self.size)
         self.cutouts = [Cutout(layer, assets.bitmap(layer)) for layer in scene.layers]
+        for index, cutout in enumerate(self.cutouts):
+            spans = np.ptp(cutout.corners.clip(0, self.image_size[::-1]), axis=0)
+            if cutout.bitmap is None and spans.min() <= 1:
+                raise ValueError(
+                    f"layers[{index}].polygon: it holds next to nothing of the image, whose pixels "
+                    "go from [0, 0] to [{1}, {0}]".format(*self.image_size)
+                )
         self.rig = Rig(scene.camera, self.image_size)
         if inverse_depth is None:
             self.nearness = assets.nearness(scene.camera)
         else:
-            self.nearness = fitted_nearness(np.asarray(inverse_depth), assets.size, "inverse_depth")
+            self.nearness = fitted_nearness(
+                np.asarray(inverse_depth), assets.size, assets.has_image, "inverse_depth"
+            )
         if self.nearness is None and any(key.dolly >= 1 for key in scene.camera.keys):
             raise ValueError("with no depth map, a dolly of 1 or more goes through the picture")
         self.stage = functools.lru_cache(2)(functools.partial(self.stage_over, self.crop))

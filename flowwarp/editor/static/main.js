@@ -21,6 +21,7 @@ function hint() {
   }
   if (track?.id === CAMERA) return `Drag the picture, or use the sliders, to set the camera at frame ${state.frame}.`;
   if (track?.picture && state.frame === 0) return "Place and size the picture. Then choose a later frame below, and drag it again.";
+  if (track && state.frame === 0 && track.keys.length > 1) return "The model starts from this frame, so a move here leaves a smear in it. Press Play, or choose a later frame.";
   if (track && track.keys.length < 2) return `Drag it to where it should be at frame ${state.frame}. The corners scale it, and the blue knob turns it.`;
   if (track) return "Press Play to see it. For a bend, choose another frame below and drag it again. Then save, and run the command.";
   return "Click a shape to move it, cut out another, or move the camera.";
@@ -48,7 +49,8 @@ async function addPicture(file) {
   if (!file) return;
   try {
     const { name, width, height } = await (await ask("picture", file)).json();
-    const scale = clamp(rounded(Math.min(info.crop.columns / width, info.crop.rows / height) / 2, 3), 0.001, 1);
+    const filling = Math.min(info.crop.columns / width, info.crop.rows / height);
+    const scale = clamp(rounded(clamp(1, filling / 6, filling / 2), 3), 0.001, 1000);
     const layer = store.newLayer({ name: file.name.slice(0, 200), picture: name, keys: [{ frame: 0, scale }] });
     edit((scene) => scene.layers.push(layer));
     update({ frame: 0 });
@@ -65,10 +67,10 @@ async function saveAndCopy() {
   setTimeout(() => (byId("copy").textContent = "Save and copy"), 1500);
 }
 
-const play = () => update({ playing: !state.playing, mode: "move", points: [] });
+const play = () => update({ playing: !state.playing, mode: "move" });
 const step = (by) => update({ frame: clamp(state.frame + by, 0, lastFrame()), playing: false });
 const dropPoint = () => update({ points: state.points.slice(0, -1) });
-const undo = () => (state.points.length ? dropPoint() : store.travel(state.past, state.future));
+const undo = () => (state.mode === "draw" && state.points.length ? dropPoint() : store.travel(state.past, state.future));
 const redo = () => store.travel(state.future, state.past);
 const erase = () => (state.mode === "draw" ? dropPoint() : removeKey());
 const leave = () => update({ mode: "move", points: [], error: "" });
@@ -109,6 +111,8 @@ addEventListener("keydown", (event) => {
   event.target.blur(); // which enters a number that was being typed
   KEYS[name]();
 });
+// A number that was being typed belongs to the frame and the layer that this click may leave.
+addEventListener("pointerdown", ({ target }) => target === document.activeElement || document.activeElement.blur(), true);
 addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur());
 addEventListener("paste", (event) => addPicture(event.clipboardData.files[0]));
 addEventListener("dragover", (event) => event.preventDefault());

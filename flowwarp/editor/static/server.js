@@ -28,6 +28,7 @@ export function latest(task) {
 }
 
 const AHEAD = 200; // frames to fetch, and to keep
+const PAUSE = 400; // ms after an edit, in which the server is left to the frames that are showing
 
 // A canvas that shows one of the server's frames of a scene, and fetches the next ones early.
 export class Reel {
@@ -40,7 +41,7 @@ export class Reel {
   // `count` is how many of its frames differ.
   show(scene, frame, count) {
     const text = JSON.stringify(scene);
-    if (text !== this.text) Object.assign(this, { text, scene, frames: new Map(), failed: false });
+    if (text !== this.text) Object.assign(this, { text, scene, frames: new Map(), failed: false, edited: performance.now() });
     Object.assign(this, { frame: frame % count, count });
     if (this.frames.has(this.frame)) this.draw(this.frames.get(this.frame));
     this.fill();
@@ -55,6 +56,12 @@ export class Reel {
     const wanted = Array.from({ length: Math.min(count, AHEAD) }, (_, n) => (shown + n) % count);
     const frame = wanted.find((n) => !frames.has(n));
     if (frame === undefined || this.failed) return;
+    const early = this.edited + PAUSE - performance.now();
+    if (frame !== shown && early > 0) {
+      clearTimeout(this.timer);
+      this.timer = setTimeout(this.fill, early);
+      return;
+    }
     for (const n of frames.keys()) if (!wanted.includes(n)) frames.delete(n);
     try {
       frames.set(frame, await (await ask(this.route, { scene, frame })).blob());

@@ -50,8 +50,11 @@ function handle([cx, cy], kind, tip, index = 0, radius = 6) {
 }
 
 function poseHandles(layer) {
-  const [left, top, right, bottom] = state.layout.get(layer.id).box;
+  const [x0, y0, x1, y1] = state.layout.get(layer.id).box;
   const { matrix } = placed(layer);
+  // Around a small layer the handles stand back, so that it can still be grabbed.
+  const [dx, dy] = [x1 - x0, y1 - y0].map((side) => Math.max(0, (2 * NEAR * unit()) / poseOf(layer).scale - side / 2));
+  const [left, top, right, bottom] = [x0 - dx, y0 - dy, x1 + dx, y1 + dy];
   const at = (x, y) => Object.values(matrix.transformPoint({ x, y }).toJSON()).slice(0, 2);
   const corners = [at(left, top), at(right, top), at(right, bottom), at(left, bottom)];
   const knob = at((left + right) / 2, top - (24 * unit()) / poseOf(layer).scale);
@@ -100,7 +103,7 @@ export function closePolygon() {
   if (state.points.length < 3) return update({ error: "A shape needs three points or more." });
   const layer = newLayer({ name: `Shape ${state.scene.layers.length + 1}`, polygon: state.points });
   edit((scene) => scene.layers.push(layer));
-  update({ frame: 0 });
+  update({ frame: 0, points: [] });
   select(layer.id);
 }
 
@@ -137,7 +140,10 @@ function dragPose(start, kind) {
       turned += ((angle(point) - angle(last) + 540) % 360) - 180; // so that it can pass a half turn
       return { rotate: rounded(from.rotate + turned) };
     },
-    camera: ([x, y]) => ({ pan: rounded(from.pan - (x - start[0]) * degrees), tilt: rounded(from.tilt + (y - start[1]) * degrees) }),
+    camera: (point) => {
+      const { x, y } = new DOMMatrix().rotate(-from.roll).transformPoint({ x: point[0] - start[0], y: point[1] - start[1] });
+      return { pan: rounded(from.pan - x * degrees), tilt: rounded(from.tilt + y * degrees) };
+    },
   };
   drag((event) => {
     const point = pointAt(event);

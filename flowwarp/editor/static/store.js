@@ -2,7 +2,9 @@
 
 import { ask, latest } from "./server.js";
 
-export const info = await (await ask("scene")).json();
+const opening = ask("scene");
+opening.catch(({ message }) => (document.body.textContent = message));
+export const info = await (await opening).json();
 export const CAMERA = "camera";
 const LAYER_REST = { x: 0, y: 0, rotate: 0, scale: 1 };
 const CAMERA_REST = { pan: 0, tilt: 0, roll: 0, zoom: 1, dolly: 0, truck: 0, pedestal: 0, orbit: 0 };
@@ -37,6 +39,7 @@ export const state = {
   future: [],
 };
 let savedText = info.saved ? JSON.stringify(stored()) : null;
+let savedRevision = info.revision;
 let lastGesture = null;
 
 export const isSaved = () => JSON.stringify(stored()) === savedText;
@@ -81,6 +84,7 @@ export function travel(from, to) {
   to.push(state.scene);
   lastGesture = null;
   update({ scene: from.pop(), error: "" });
+  if (isSaved()) update({ revision: savedRevision });
 }
 
 export function poseOf(track, frame = state.frame) {
@@ -108,7 +112,7 @@ export function setPose(changes, gesture) {
 export function select(id) {
   const track = tracks().find((one) => one.id === id);
   const isNew = track && !track.picture && !track.keys.length && state.frame === 0;
-  update({ selected: id, mode: "move", points: [], ...(isNew && { frame: lastFrame() }) });
+  update({ selected: id, mode: "move", ...(isNew && { frame: lastFrame() }) });
 }
 
 const lay = latest(async () => {
@@ -127,7 +131,8 @@ export async function save(overwrite = false) {
   try {
     const reply = await ask("scene", { scene, revision: state.revision, overwrite }, "PUT");
     savedText = JSON.stringify(scene);
-    update({ revision: (await reply.json()).revision, error: "" });
+    savedRevision = (await reply.json()).revision;
+    update({ revision: savedRevision, error: "" });
     return true;
   } catch (error) {
     if (error.status === 409 && confirm(`${error.message}. Replace it?`)) return save(true);
@@ -136,19 +141,26 @@ export async function save(overwrite = false) {
   }
 }
 
+// Each tab keeps its own draft. The one that was last edited is also kept for a new tab.
 function keepDraft() {
   const { prompt, points, revision } = state;
-  const isUntouched = isSaved() || (!state.past.length && !state.future.length);
-  localStorage.setItem(DRAFT, JSON.stringify({ prompt, points, revision, scene: isUntouched ? null : stored() }));
+  const isEdited = !isSaved() && (state.past.length || state.future.length);
+  const draft = JSON.stringify({ prompt, points, revision, scene: isEdited ? stored() : null });
+  const shared = localStorage.getItem(DRAFT);
+  if (isEdited || shared === sessionStorage.getItem(DRAFT) || !JSON.parse(shared)?.scene) localStorage.setItem(DRAFT, draft);
+  sessionStorage.setItem(DRAFT, draft);
 }
 
-// Undo leads from a draft back to the file. The files that the command was given are kept.
+// Undo leads from a draft back to the file. The depth map that the command was given is kept.
 export function restore() {
-  const { scene, revision, ...typed } = JSON.parse(localStorage.getItem(DRAFT)) ?? {};
+  const draft = sessionStorage.getItem(DRAFT) ?? localStorage.getItem(DRAFT) ?? "{}";
+  const { scene, revision, ...typed } = JSON.parse(draft);
+  sessionStorage.setItem(DRAFT, draft);
   if (scene) {
     const { depth, inverse_depth } = state.scene.camera;
-    const draft = opened({ ...scene, camera: { ...scene.camera, depth, inverse_depth } });
-    Object.assign(state, { past: [state.scene], scene: draft, revision });
+    const edited = opened({ ...scene, camera: { ...scene.camera, depth, inverse_depth } });
+    Object.assign(state, { past: [state.scene], scene: edited, revision });
+    if (revision !== info.revision) state.error = `This is your unsaved work, but ${info.name} has changed since. Undo shows the file.`;
   }
   const isEmpty = !state.scene.layers.length && !state.scene.camera.keys.length;
   const mode = isEmpty || typed.points?.length ? "draw" : "move";

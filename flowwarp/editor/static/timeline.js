@@ -4,6 +4,7 @@ import { byId, clamp, drag, html } from "./dom.js";
 import { CAMERA, edit, info, keyAt, lastFrame, select, selected, state, tracks, update } from "./store.js";
 
 const ruler = byId("ruler");
+let scrolledTo = null;
 
 function at(frame, attributes, ...children) {
   const element = html("div", attributes, ...children);
@@ -30,6 +31,8 @@ export function drawTimeline() {
     return html("div", { class: kind, "data-id": track.id }, html("span", {}, nameOf(track)), strip);
   });
   byId("rows").replaceChildren(...lanes);
+  if (scrolledTo !== state.selected) byId("rows").querySelector(".selected")?.scrollIntoView({ block: "nearest" });
+  scrolledTo = state.selected;
   byId("play").textContent = state.playing ? "Pause" : "Play";
   if (document.activeElement !== byId("length")) byId("length").value = state.scene.frames;
 }
@@ -53,7 +56,7 @@ byId("timeline").addEventListener("pointerdown", (event) => {
   const id = target.closest(".lane")?.dataset.id;
   if (id) select(id === CAMERA ? id : Number(id));
   if (!target.closest(".track")) return;
-  update({ playing: false, mode: state.mode === "draw" && state.points.length ? "draw" : "move" });
+  update({ playing: false, mode: "move" });
   if (target.dataset.key) return retime(Number(target.dataset.key));
   const scrub = (moved) => update({ frame: frameAt(moved) });
   scrub(event);

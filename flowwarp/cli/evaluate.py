@@ -1,0 +1,59 @@
+"""`flowwarp evaluate`: how white noise is, and how well noise or a video follows its motion."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from flowwarp.cli import options
+from flowwarp.metrics import evaluation
+from flowwarp.metrics.learned import LPIPS_NETWORKS
+from flowwarp.noise.presets import PRESETS
+
+MEANINGS = {
+    "mean": "0 for white noise",
+    "variance": "1 for white noise",
+    "morans_i": "correlation of neighbours, in the worst frame",
+    "morans_i_p": "under 0.01 suggests that it is not white",
+    "ks": "distance from the normal distribution, in the worst frame",
+    "ks_p": "under 0.01 suggests that it is not normal",
+    "motion_score_step": "from each latent frame to the next; 1 is ideal, 0 is unrelated",
+    "motion_score": "from the first latent frame to the last",
+    "flow_error": "pixels a frame; lower is better",
+    "flow_size": "the flow error that a still video would have",
+    "warping_error": "squared grey levels; lower is steadier",
+    "psnr": "dB; higher is closer",
+    "ssim": "1 is the same",
+    "lpips": "0 is the same",
+    "clip_text": "likeness to the prompt",
+    "clip_frames": "likeness of each frame to the next",
+    "clip_image": "likeness to the driving frames",
+}
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("result", type=options.FILE)
+@click.option("--motion", type=options.FILE, help="The clip, scene or flows that it should follow.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of a table.")
+@click.option("--model", type=click.Choice(list(PRESETS)), help="Default: the noise file's.")
+@click.option("--lpips", type=click.Choice(LPIPS_NETWORKS), help="Add LPIPS. It downloads weights.")
+@click.option("--clip-model", help="Add CLIP's scores, from this folder or Hub name.")
+@click.option("--prompt", help="What the video should show, for CLIP.")
+@options.source_options
+@click.option("--device", default="cpu", callback=options.parse_device, help="For the networks.")
+@click.pass_context
+def evaluate(context: click.Context, /, result: Path, as_json: bool, **flags: Any) -> None:
+    """Score noise for whiteness and motion, or a generated video against its driving motion.
+
+    RESULT is a noise file, a video or a folder of images. Give --motion the flags that it was
+    generated with; a noise file records its own.
+    """
+    given = (n for n in flags if context.get_parameter_source(n) != ParameterSource.DEFAULT)
+    scores = evaluation.evaluate(result, **{name: flags[name] for name in given})
+    ordered = {name: scores[name] for name in MEANINGS if name in scores}
+    if as_json:
+        return click.echo(json.dumps(ordered))
+    for name, value in ordered.items():
+        click.echo(f"{name:<18}{value:>10.4g}  {MEANINGS[name]}")

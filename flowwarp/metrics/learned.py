@@ -1,0 +1,87 @@
+"""The scores that need a pretrained network. Each takes frames in order, as uint8 [H, W, 3]."""
+
+import os
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from flowwarp.media.files import PathLike
+from flowwarp.media.frames import Array, on_device
+
+LPIPS_NETWORKS = ("alex", "vgg", "squeeze")
+Scores = dict[str, float | None]
+
+
+class Lpips:
+    """Zhang et al. (2018). torchvision downloads the network's weights on first use."""
+
+    def __init__(self, network: Any, device: torch.device) -> None:
+        try:
+            from torchmetrics.image.lpip import LearnedPerceptualImagePatchSimilarity as Metric
+
+            self.metric = Metric(network, normalize=True).to(device)
+        except ImportError as error:
+            raise ImportError(
+                "LPIPS needs two more packages: pip install torchmetrics torchvision"
+            ) from error
+        except OSError as error:
+            raise OSError(
+                f"could not download the weights of LPIPS's {network} ({error})"
+            ) from error
+        self.device = device
+
+    @torch.no_grad()
+    def __call__(self, frame: Array, reference: Array | None) -> Scores:
+        if reference is None:
+            return {}
+        pair = (on_device(f, self.device).movedim(-1, 0)[None] / 255 for f in (frame, reference))
+        distance = float(self.metric(*pair))
+        self.metric.reset()
+        return {"lpips": distance}
+
+
+class Clip:
+    """Cosines of a frame's CLIP embedding: with the prompt, the frame before and the reference."""
+
+    def __init__(self, model: PathLike, prompt: str | None, device: torch.device) -> None:
+        try:
+            import transformers
+        except ImportError as error:
+            raise ImportError("CLIP needs transformers: pip install transformers") from error
+
+        self.processor: Any = transformers.CLIPProcessor.from_pretrained(os.fspath(model))
+        self.model: Any = transformers.CLIPModel.from_pretrained(
+            os.fspath(model), use_safetensors=True
+        )
+        self.model.to(device)
+        self.text: Tensor | None = None
+        self.previous: Tensor | None = None
+        if prompt is not None:
+            tokens = self.processor(text=prompt, truncation=True, return_tensors="pt").to(device)
+            with torch.no_grad():
+                self.text = self.model.get_text_features(**tokens).pooler_output
+
+    @torch.no_grad()
+    def embed(self, frame: Array) -> Tensor:
+        pixels = self.processor(
+            images=frame.copy(), input_data_format="channels_last", return_tensors="pt"
+        )
+        embedding: Tensor = self.model.get_image_features(
+            **pixels.to(self.model.device)
+        ).pooler_output
+        return embedding
+
+    def __call__(self, frame: Array, reference: Array | None) -> Scores:
+        others = {
+            "clip_text": self.text,
+            "clip_frames": self.previous,
+            "clip_image": None if reference is None else self.embed(reference),
+        }
+        self.previous = own = self.embed(frame)
+        return {
+            name: float(F.cosine_similarity(own, other))
+            for name, other in others.items()
+            if other is not None
+        }

@@ -1,0 +1,29 @@
+"""How like each other two frames are. They are uint8 RGB, [H, W, 3]."""
+
+import cv2
+import numpy as np
+
+from flowwarp.media.frames import Array
+
+MOST_PSNR = 100.0  # dB; equal frames would have infinity
+WINDOW, SIGMA = 11, 1.5  # SSIM's, in pixels
+
+
+def psnr(first: Array, second: Array) -> float:
+    return min(cv2.PSNR(first, second), MOST_PSNR)
+
+
+def ssim(first: Array, second: Array) -> float | None:
+    """As Wang et al. (2004) define it, over the three channels. None if its window does not fit."""
+    if min(first.shape[:2]) < WINDOW:
+        return None
+    x, y = (np.subtract(frame, 128, dtype=np.float32) for frame in (first, second))
+    inner = slice(WINDOW // 2, -(WINDOW // 2))
+    mean_x, mean_y, squares, product = (
+        cv2.GaussianBlur(plane, (WINDOW, WINDOW), SIGMA)[inner, inner]
+        for plane in (x, y, x * x + y * y, x * y)
+    )
+    c1, c2 = (0.01 * 255) ** 2, (0.03 * 255) ** 2
+    structure = (2 * (product - mean_x * mean_y) + c2) / (squares - mean_x**2 - mean_y**2 + c2)
+    twice = 2 * (mean_x + 128) * (mean_y + 128) + c1
+    return float((structure * twice / (twice + (mean_x - mean_y) ** 2)).mean(dtype=np.float64))
