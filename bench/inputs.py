@@ -5,8 +5,10 @@ import functools
 import math
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import cv2
+import numpy as np
 import sample_clip
 import torch
 from torch import Tensor
@@ -18,6 +20,7 @@ from flowwarp.motion.fields import pixel_positions, resize_flow
 from flowwarp.motion.grey import from_opencv
 
 Size = tuple[int, int]
+PICTURES = Path(__file__).parents[1] / "examples/scenes"
 UHD = (2160, 3840)
 MOST_ESTIMATED = 1024  # rows; the flow of a taller frame is enlarged from this
 
@@ -76,3 +79,22 @@ FLOWS: dict[str, Callable[[Size], tuple[Tensor, Tensor | None]]] = {
     "collapse to 1 pixel": lambda size: (gathering(size, 1), gathering(size, 1)),
     "collapse to 500 pixels": lambda size: (gathering(size, 500), gathering(size, math.prod(size))),
 }
+
+
+def scene_with(layers: int, camera: str) -> Any:
+    """49 frames of 480×720, with layers of about 180 pixels that cross, turn and grow."""
+    from flowwarp.scenes import Camera, CameraKey, Key, Layer, Scene  # the GPU runs do without
+
+    def layer(index: int) -> Layer:
+        x, y, turns = 100 + 131 * index % 520, 100 + 97 * index % 280, np.linspace(0, 6, 12)
+        polygon = np.c_[x + 90 * np.cos(turns), y + 90 * np.sin(turns)].tolist()
+        last = Key(frame=48, move=(720 - 2 * x, 480 - 2 * y), rotate=40, scale=1.3)
+        return Layer(polygon=polygon, keys=[Key(frame=0), last])
+
+    keys = [CameraKey(frame=0), CameraKey(frame=48, orbit=4, dolly=0.1)] * (camera != "none")
+    depth = PICTURES / "beach-inverse-depth.png" if camera == "with depth" else None
+    moving = {
+        "layers": list(map(layer, range(layers))),
+        "camera": Camera(inverse_depth=depth, keys=keys),
+    }
+    return Scene(image=PICTURES / "beach.jpg", frames=49, **moving)

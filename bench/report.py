@@ -36,7 +36,12 @@ TABLES = {
     "warp_video": f"Other shapes. {CLIP_NOTE}.",
     "warp_flows": f"From real flows at the frames' size, with no backward flows. {CLIP_NOTE}.",
     "warp_video, from a file": "Decoding and fitting to 49×480×720 are included.",
-    "The command": "A new process each time, on all threads. Its peak is the whole process's.",
+    "Stages": "Of 49×480×720 from a file. `ms` is the warp alone, with its pooling.",
+    "Scenes": f"`warp_scene` from a file, to 49×480×720. {CLIP_NOTE}.",
+    "The editor": "Five layers at 49×480×720. `ms` is from an edit until the page shows the last "
+    "frame's noise. Chromium draws with no GPU, on the same cores as the server.",
+    "From a cold start": "A new process each time, on all threads. Its peak is the whole "
+    "process's. Noise is CogVideoX's, 49×480×720, unless the row says otherwise.",
     "DataLoader": "An epoch of [examples/dataloader.py](../examples/dataloader.py), beside one "
     "that decodes the same clips and draws plain latents. The peak is one whole worker's.",
     "generate": "The time that `generate` spends outside the pipeline, beside the bare pipeline's "
@@ -62,13 +67,15 @@ def figure(value: object) -> str:
 def cells_of(table: str, entry: Entry) -> dict[str, object]:
     ms, cells = entry["ms"], dict(entry["row"])
     cells["ms"] = ms
-    if table == "Real time":
+    if table in ("Real time", "The editor"):
         cells["Median, ms"] = entry["median_ms"]
     if table == "Sizes":
         cells["ns a pixel"] = 1e6 * ms / entry["pixels"]
     for name, other in entry["beside"].items():
         if name in ("randn", "copy"):
             cells[f"× {name}"] = ms / other
+        elif name == "`import torch`":
+            cells["Over `import torch`, ms"] = ms - other
         elif name == "1 thread":
             cells |= {"1 thread, ms": other, "Speed-up": other / ms}
         elif name == "copy on 1 thread":

@@ -1,9 +1,9 @@
-"""From video files: warp_video, the command, and a DataLoader."""
+"""From video files: warp_video, and a DataLoader."""
 
+import dataclasses
+import functools
 import os
-import subprocess
 import sys
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +16,12 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 import flowwarp
+from flowwarp.media.clips import Excerpt, open_path
+from flowwarp.motion.dis import Dis
+from flowwarp.motion.estimators import STILL_THRESHOLD
+from flowwarp.motion.fields import Motion
+from flowwarp.noise.drivers import Estimated
+from flowwarp.noise.latents import Plan, warp_latents
 
 pytestmark = pytest.mark.cpu
 
@@ -31,6 +37,22 @@ def sample(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return path
 
 
+def test_stages(timer: Timer, video: Path | None, sample: Path) -> None:
+    path, plan = video or sample, Plan(flowwarp.PRESETS["cogvideox"], SIZE, FRAMES)
+    clip, cpu = open_path(path, SIZE, FRAMES, Excerpt(fps=8)), torch.device("cpu")
+    frames = list(clip.read())
+
+    def flow() -> list[Motion]:
+        held = dataclasses.replace(clip, read=lambda: iter(frames))
+        return [
+            step.motion for step in Estimated([held], Dis(STILL_THRESHOLD, cpu)).steps(plan, cpu)
+        ]
+
+    warp = functools.partial(warp_latents, plan, flow(), 1, 0, cpu, None)
+    beside = {"Decoding": lambda: list(clip.read()), "Flow": flow}
+    timer("Stages", {"Clip": path.stem}, warp, None, beside)
+
+
 def test_file(timer: Timer, each_video: Path | None, sample: Path) -> None:
     path = each_video or sample
     timer(
@@ -38,41 +60,6 @@ def test_file(timer: Timer, each_video: Path | None, sample: Path) -> None:
         {"Clip": path.stem},
         lambda: flowwarp.warp_video(path),
         NOISE_FRAME,
-    )
-
-
-def python(*arguments: object) -> subprocess.Popen[bytes]:
-    return subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-
-
-def run(*arguments: object) -> None:
-    assert python(*arguments).wait() == 0
-
-
-def peak_of(*arguments: object) -> float | None:
-    if sys.platform != "linux":
-        return None
-    process, peak = python(*arguments), 0.0
-    while process.poll() is None:
-        peak = max(peak, megabytes("VmHWM", process.pid))
-        time.sleep(0.01)
-    return peak
-
-
-@pytest.mark.parametrize("command", ["--help", "warp"])
-def test_command(
-    timer: Timer, video: Path | None, sample: Path, tmp_path: Path, command: str
-) -> None:
-    arguments = ["-m", "flowwarp", command]
-    if command == "warp":
-        arguments += [video or sample, "-o", tmp_path / "noise.safetensors"]
-    timer(
-        "The command",
-        {"Command": f"`flowwarp {command}`"},
-        lambda: run(*arguments),
-        NOISE_FRAME,
-        {"`import torch`": lambda: run("-c", "import torch")},
-        peak=lambda: peak_of(*arguments),
     )
 
 

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import math
 import re
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -60,6 +61,24 @@ def peak_megabytes(job: Job, device: torch.device) -> float | None:
     with ThreadPoolExecutor(1) as thread:
         thread.submit(copy_context().run, job).result()
     return max(0, megabytes("VmHWM") - before)
+
+
+def python(*arguments: object) -> subprocess.Popen[bytes]:
+    return subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
+
+
+def run(*arguments: object) -> None:
+    assert python(*arguments).wait() == 0
+
+
+def peak_of(*arguments: object) -> float | None:
+    if sys.platform != "linux":
+        return None
+    process, peak = python(*arguments), 0.0
+    while process.poll() is None:
+        peak = max(peak, megabytes("VmHWM", process.pid))
+        time.sleep(0.01)
+    return peak
 
 
 def seconds_of(job: Job) -> float:

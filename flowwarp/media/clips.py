@@ -1,6 +1,7 @@
 """Any video, from disk or memory, as a stream of frames of a chosen size and number."""
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -207,13 +208,7 @@ def read_video(
             file, fitted, np.linspace(0, stored[-1], count).tolist() if count else None
         )
         count = count or len(stored)
-    first = next(frames)
-    if count * first.size > MAX_CLIP_BYTES:
-        raise ValueError(
-            f"{path}: {count:,} frames of {first.shape[0]}x{first.shape[1]} would take over "
-            f"{MAX_CLIP_BYTES // 2**30} GiB; ask for a smaller size or num_frames"
-        )
-    return stack([first, *frames])
+    return stack(path, frames, count)
 
 
 def read_window(
@@ -235,14 +230,23 @@ def read_window(
             f"{span:.3g} s"
         )
     window = starts[int(place * len(starts))] + np.arange(count) / fps
-    return stack(list(video.decode(file, size, window.tolist())))
+    return stack(path, video.decode(file, size, window.tolist()), count)
 
 
-def stack(frames: list[Array]) -> Tensor:
-    """[T, 3, H, W]. It empties the list, so that the clip is held only once."""
+def stack(name: object, frames: Iterator[Array], expected: int) -> Tensor:
+    """[T, 3, H, W], filled as the frames come, so that the clip is held only once."""
     from flowwarp.media import images
 
-    stacked = np.empty((len(frames), 3, *frames[0].shape[:2]), np.uint8)
-    for planes in stacked[::-1]:
-        images.split_into(frames.pop(), planes)
-    return torch.from_numpy(stacked)
+    first = next(frames)
+    height, width = first.shape[:2]
+    if expected * first.size > MAX_CLIP_BYTES:
+        raise ValueError(
+            f"{name}: {expected:,} frames of {height}x{width} would take over "
+            f"{MAX_CLIP_BYTES // 2**30} GiB; ask for a smaller size or num_frames"
+        )
+    stacked = np.empty((expected, 3, height, width), np.uint8)
+    for index, frame in enumerate(itertools.chain([first], frames)):
+        if index == len(stacked):  # a packet can hold two frames
+            stacked = np.concatenate([stacked, np.empty_like(stacked)])
+        images.split_into(frame, stacked[index])
+    return torch.from_numpy(stacked[: index + 1])

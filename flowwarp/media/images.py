@@ -26,6 +26,7 @@ from flowwarp.media.limits import check_picture
 
 Image = TypeVar("Image", Array, Tensor, Frame)
 
+BAND_PIXELS = 2**15
 # Named, since Pillow runs other programs for some of the rest.
 IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "AVIF", "GIF")
 
@@ -56,6 +57,12 @@ def to_rgb(image: Array) -> Array:
 def split_into(image: Array, planes: Array) -> None:
     """Copies [H, W, 3] to a contiguous [3, H, W]."""
     cv2.split(image, list(planes))
+
+
+def bands(height: int, width: int) -> Iterator[slice]:
+    """Runs of rows that are small enough for a chain of NumPy's operations to stay in cache."""
+    rows = max(16, BAND_PIXELS // width)
+    return (slice(top, min(top + rows, height)) for top in range(0, height, rows))
 
 
 def resize_image(image: Image, size: tuple[int, int]) -> Image:

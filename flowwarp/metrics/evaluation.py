@@ -155,10 +155,9 @@ def clip_scores(
     for index, (own, *others) in enumerate(steps):
         pictures, wanted = own.pictures(), (others[0] if others else own).motion
         if others:
-            known = wanted.forward.isfinite().all(1)
-            errors = own.motion.forward.nan_to_num() - wanted.forward
-            for name, flow in (("flow_error", errors), ("flow_size", wanted.forward)):
-                yield {name: float(torch.hypot(flow[:, 0], flow[:, 1])[known].mean())}
+            found, true = own.motion.forward[0].nan_to_num(), wanted.forward[0]
+            for name, flow in (("flow_error", found.sub_(true)), ("flow_size", true)):
+                yield {name: float(torch.hypot(*flow).nanmean())}
         pair = torch.stack([as_tensor(picture, "frame").movedim(-1, 0) for picture in pictures])
         yield {"warping_error": warping_error(pair.to(device), wanted.backward)}
         for picture in pictures[index > 0 :]:

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from flowwarp.media.frames import Array
+from flowwarp.media.images import bands
 
 MOST_PSNR = 100.0  # dB; equal frames would have infinity
 WINDOW, SIGMA = 11, 1.5  # SSIM's, in pixels
@@ -17,6 +18,13 @@ def ssim(first: Array, second: Array) -> float | None:
     """As Wang et al. (2004) define it, over the three channels. None if its window does not fit."""
     if min(first.shape[:2]) < WINDOW:
         return None
+    height, width = (side - WINDOW + 1 for side in first.shape[:2])  # where it does
+    parts = (slice(rows.start, rows.stop + WINDOW - 1) for rows in bands(height, width // 2 + 1))
+    total = sum(total_ssim(first[part], second[part]) for part in parts)
+    return float(total / (3 * height * width))
+
+
+def total_ssim(first: Array, second: Array) -> float:
     x, y = (np.subtract(frame, 128, dtype=np.float32) for frame in (first, second))
     inner = slice(WINDOW // 2, -(WINDOW // 2))
     mean_x, mean_y, squares, product = (
@@ -26,4 +34,4 @@ def ssim(first: Array, second: Array) -> float | None:
     c1, c2 = (0.01 * 255) ** 2, (0.03 * 255) ** 2
     structure = (2 * (product - mean_x * mean_y) + c2) / (squares - mean_x**2 - mean_y**2 + c2)
     twice = 2 * (mean_x + 128) * (mean_y + 128) + c1
-    return float((structure * twice / (twice + (mean_x - mean_y) ** 2)).mean(dtype=np.float64))
+    return float((structure * twice / (twice + (mean_x - mean_y) ** 2)).sum())

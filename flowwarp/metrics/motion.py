@@ -67,22 +67,31 @@ def ideal_covariance(flows: Tensor, cells: tuple[int, int]) -> tuple[Tensor, Ten
     rows, columns = cells
     size = height, width = rows * POINTS, columns * POINTS
     starts = pixel_positions(height, width, "cpu")
-    limits = starts.new_tensor([width, height]).view(2, 1, 1)
 
     def cell_of(points: Tensor) -> Tensor:
-        x, y = ((points + 0.5) // POINTS).long().unbind()
-        return y * columns + x
+        x, y = points.add(0.5).div_(POINTS).floor_().int().unbind()
+        return y.mul_(columns).add_(x)
 
     # A cell that the first frame's rim ends in holds something from beyond the rim too.
-    pure = ((starts > 0) & (starts < limits - 1)).all(0)
-    moves, in_view = torch.zeros_like(starts)[None], torch.ones_like(pure)
-    for flow in flows[:, None]:
-        moves += Flow(resize_flow(flow.to("cpu", torch.float32), size)).at(moves)
-        in_view = ((starts + moves[0] >= -0.5) & (starts + moves[0] < limits - 0.5)).all(0)
+    pure = torch.zeros(size, dtype=torch.bool, device="cpu")
+    pure[1:-1, 1:-1] = True
+    ends, in_view = starts, torch.ones_like(pure)
+    for index, flow in enumerate(flows[:, None]):
+        fine = Flow(resize_flow(flow.to("cpu", torch.float32), size))
+        ends = ends + (fine.at((ends - starts)[None]) if index else fine.values)[0]
+        x, y = ends
+        in_view = (x >= -0.5) & (x < width - 0.5) & (y >= -0.5) & (y < height - 0.5)
         pure &= in_view
-    start, end = cell_of(starts[:, in_view]), cell_of((starts + moves[0])[:, in_view])
-    kept = ~torch.isin(end, end[~pure[in_view]])
-    pairs, shared = (start[kept] * (rows * columns) + end[kept]).unique(return_counts=True)
-    start_cell, end_cell = pairs // (rows * columns), pairs % (rows * columns)
-    gathered = torch.bincount(end[kept], minlength=rows * columns)[end_cell]
+    count = rows * columns
+    end = cell_of(ends.nan_to_num()).where(in_view, count).flatten()
+    is_spoilt = torch.zeros(count + 1, dtype=torch.bool, device="cpu")
+    is_spoilt[end[~pure.flatten()]] = True
+    # Neighbouring points mostly share their two cells, so runs are counted first.
+    keys = cell_of(starts).flatten().long().mul_(count + 1).add_(end)
+    runs, lengths = keys.unique_consecutive(return_counts=True)
+    kept = ~is_spoilt[runs % (count + 1)]
+    pairs, pair = runs[kept].unique(return_inverse=True)
+    shared = torch.zeros_like(pairs).index_add_(0, pair, lengths[kept])
+    start_cell, end_cell = pairs // (count + 1), pairs % (count + 1)
+    gathered = torch.bincount(end, minlength=count + 1)[end_cell]
     return start_cell, end_cell, shared / (gathered * POINTS**2).double().sqrt()

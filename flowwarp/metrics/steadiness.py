@@ -1,6 +1,7 @@
 """How steady a video is along its motion."""
 
-import torch
+import math
+
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -18,10 +19,15 @@ def warping_error(frames: Tensor, backward_flows: Tensor) -> float:
             "expected [T, C, H, W] frames and [T-1, 2, H, W] flows, got "
             f"{list(frames.shape)} and {list(backward_flows.shape)}"
         )
-    pictures, flows = frames.float(), backward_flows.float()
-    grid = sampling_grid(flows.nan_to_num())
-    # Between the outermost pixels' centres, so that no value is made up.
-    limits = 1 - 1 / grid.new_tensor([frames.shape[3], frames.shape[2]]) + 1e-6
-    counted = (grid.abs() <= limits).all(-1) & flows.isfinite().all(1)
-    moved = F.grid_sample(pictures[:-1], grid, padding_mode="border", align_corners=False)
-    return float(torch.square(pictures[1:] - moved).mean(1)[counted].mean())
+    total = count = 0.0
+    for before, after, flow in zip(frames, frames[1:], backward_flows, strict=False):
+        grid = sampling_grid(flow[None].float()).nan_to_num_(2, 2, 2)
+        # Between the outermost pixels' centres, so that no value is made up.
+        (x, y), (height, width) = grid[0].unbind(-1), frames.shape[2:]
+        counted = (x.abs() <= 1 - 1 / width + 1e-6) & (y.abs() <= 1 - 1 / height + 1e-6)
+        moved = F.grid_sample(
+            before[None].float(), grid, padding_mode="border", align_corners=False
+        )
+        total += float(moved[0].sub_(after).square_().sum(0).mul_(counted).sum())
+        count += int(counted.count_nonzero()) * len(after)
+    return total / count if count else math.nan

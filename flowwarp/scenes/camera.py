@@ -46,16 +46,19 @@ class Rig:
         return Shot(grid, to_ray, SUBJECT + circled @ ((truck, -pedestal, dolly) - SUBJECT), zoom)
 
 
-def reproject(seen: Shot, nearness: Array | float, other: Shot) -> tuple[Array, Array]:
-    """Where the `other` shot sees each pixel's point, as [2, H, W], and how much nearer it is.
+def reproject(
+    seen: Shot, nearness: Array | float, other: Shot, rows: slice | None = None
+) -> tuple[Array, Array]:
+    """Where the `other` shot sees each pixel's point, as [2, h, W], and how much nearer it is.
 
-    Both are NaN for a point that is behind it. A ray that misses its depth ends in the sky.
+    `nearness` is of those `rows`, or is one value. Both results are NaN for a point that is behind
+    the other shot. A ray that misses its depth ends in the sky.
     """
-    to_pixel = np.linalg.inv(other.to_ray)
-    points = mapped(to_pixel @ seen.to_ray, seen.grid.whole)
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+    to_pixel, box = np.linalg.inv(other.to_ray), (rows or seen.grid.whole[0], seen.grid.whole[1])
+    points = mapped(to_pixel @ seen.to_ray, box)
+    with np.errstate(all="ignore"):
         if (baseline := to_pixel @ (seen.position - other.position)).any():
-            slope = mapped(seen.to_ray[Z:], seen.grid.whole)[0]
+            slope = mapped(seen.to_ray[Z:], box)[0]
             slope *= nearness / (1 - nearness * np.float32(seen.position[Z]))
             np.maximum(slope, 0, out=slope)  # now 1 / the length of the ray
             for plane, part in zip(points, baseline.astype(np.float32), strict=True):

@@ -1,5 +1,6 @@
 """The nearness of an image's pixels, from a model, and as a moved camera sees it."""
 
+import collections
 import os
 from pathlib import Path
 
@@ -9,14 +10,14 @@ import torch
 
 from flowwarp.media.files import PathLike
 from flowwarp.media.frames import Array
-from flowwarp.media.images import read_image
+from flowwarp.media.images import bands, read_image
 from flowwarp.scenes.camera import Shot, reproject
 
 UNKNOWN = -1.0
 SKY = 1e9  # Blender and others give the background a depth of 1e10
 MOST_NEARNESS = 1e3
 METRIC_MODELS = ("zoedepth", "depth_pro", "glpn", "prompt_depth_anything")  # the rest give inverse
-MOST_LEVEL = 5  # a point is drawn up to 2^6 pixels wide
+MOST_WIDTH = 64  # pixels, that a point is drawn
 
 
 def inverted(depth: Array) -> Array:
@@ -61,28 +62,30 @@ def as_nearness(inverse_depth: Array) -> Array:
 
 def seen_from(nearness: Array, rest: Shot, shot: Shot) -> Array:
     """A depth buffer of the points on `rest`'s grid, with UNKNOWN where it shows none of them."""
-    (x, y), nearer = reproject(rest, np.maximum(nearness, 0), shot)
     height, width = shot.grid.size
-    widths = np.minimum(nearer * np.float32(shot.zoom), 2 ** (MOST_LEVEL + 1))
-    beyond = np.maximum(
-        abs(x - (width - 1) / 2) - width / 2, abs(y - (height - 1) / 2) - height / 2
+    # Enlarged points leave cracks, so each is drawn wider than its spacing and then trimmed. Those
+    # that are up to 2, 4, 8... pixels wide go to a buffer each.
+    levels = collections.defaultdict[int, Array](
+        lambda: np.full(height * width, UNKNOWN, np.float32)
     )
-    in_view = beyond < np.maximum(widths - 1, 0) / 2  # a large point reaches in from outside
-    x, y = (np.rint(at[in_view]).clip(0, side - 1) for at, side in ((x, width), (y, height)))
-    pixels = y.astype(np.intp) * width + x.astype(np.intp)
-    values, widths = nearness[in_view], widths[in_view]
-
-    # Enlarged points leave cracks, so each is drawn wider than its spacing and then trimmed.
-    buffer = np.full((height, width), UNKNOWN, np.float32)
-    for level in range(MOST_LEVEL + 1):
-        larger = widths > 2 ** (level + 1)
-        drawn = np.full(height * width, UNKNOWN, np.float32)
-        np.maximum.at(drawn, pixels, np.where(larger, np.float32(UNKNOWN), values))
-        square = np.ones((2 ** (level + 1) + 1,) * 2, np.uint8)
-        np.maximum(buffer, cv2.dilate(drawn.reshape(height, width), square), out=buffer)
-        if not larger.any():
-            break
-        pixels, values, widths = pixels[larger], values[larger], widths[larger]
+    for rows in bands(*rest.grid.size):
+        (x, y), nearer = reproject(rest, np.maximum(nearness[rows], 0), shot, rows)
+        widths = np.minimum(nearer * np.float32(shot.zoom), MOST_WIDTH)
+        beyond = np.maximum(
+            abs(x - (width - 1) / 2) - width / 2, abs(y - (height - 1) / 2) - height / 2
+        )
+        in_view = beyond < np.maximum(widths - 1, 0) / 2  # a large point reaches in from outside
+        x, y = (np.rint(at[in_view]).clip(0, side - 1) for at, side in ((x, width), (y, height)))
+        pixels = y.astype(np.intp) * width + x.astype(np.intp)
+        values, widths, side = nearness[rows][in_view], widths[in_view], 2
+        while len(pixels):
+            larger = widths > side
+            np.maximum.at(levels[side], pixels, np.where(larger, np.float32(UNKNOWN), values))
+            pixels, values, widths, side = pixels[larger], values[larger], widths[larger], 2 * side
+    buffer = cv2.dilate(levels[2].reshape(height, width), np.ones((3, 3), np.uint8))
+    for side in levels.keys() - {2}:
+        square = np.ones((side + 1, side + 1), np.uint8)
+        np.maximum(buffer, cv2.dilate(levels[side].reshape(height, width), square), out=buffer)
     return cv2.erode(buffer, np.ones((3, 3), np.uint8))
 
 

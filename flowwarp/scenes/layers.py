@@ -6,7 +6,7 @@ import numpy as np
 from flowwarp.media.frames import Array
 from flowwarp.scenes.assets import Bitmap
 from flowwarp.scenes.format import Key, Layer
-from flowwarp.scenes.geometry import Box, Grid, box_around, shift, turn, warped
+from flowwarp.scenes.geometry import Box, box_around, shift, turn, warped
 from flowwarp.scenes.tracks import Track
 
 
@@ -14,15 +14,17 @@ def fill_polygon(points: Array, box: Box) -> Array:
     """Whether it winds around each pixel's centre. OpenCV's fill would add the outline."""
     rows, columns = box
     ends = np.roll(points, -1, 0)
-    first, last = (np.ceil(p[:, 1]).clip(rows.start, rows.stop).astype(int) for p in (points, ends))
-    counts = abs(last - first)
+    first, last = (
+        np.ceil(p[:, 0]).clip(columns.start, columns.stop).astype(int) for p in (points, ends)
+    )
+    counts = abs(last - first)  # of the columns that each edge crosses
     edge = np.repeat(np.arange(len(points)), counts)
-    y = np.arange(len(edge)) + (np.minimum(first, last) - counts.cumsum() + counts)[edge]
+    x = np.arange(len(edge)) + (np.minimum(first, last) - counts.cumsum() + counts)[edge]
     (x0, y0), (dx, dy) = points[edge].T, (ends - points)[edge].T
-    x = np.ceil(x0 + (y - y0) * dx / dy).clip(columns.start, columns.stop).astype(int)
-    crossings = np.zeros((rows.stop - rows.start, columns.stop - columns.start + 1), np.int16)
-    np.add.at(crossings, (y - rows.start, x - columns.start), np.sign(dy).astype(np.int16))
-    return np.asarray(crossings.cumsum(1, np.int16)[:, :-1] != 0)
+    y = np.ceil(y0 + (x - x0) * dy / dx).clip(rows.start, rows.stop).astype(int)
+    crossings = np.zeros((rows.stop - rows.start + 1, columns.stop - columns.start), np.int16)
+    np.add.at(crossings, (y - rows.start, x - columns.start), np.sign(dx).astype(np.int16))
+    return np.asarray(crossings.cumsum(0, np.int16)[:-1] != 0)
 
 
 class Cutout:
@@ -36,19 +38,16 @@ class Cutout:
             self.corners = np.array(layer.polygon)
         self.centre = (self.corners.min(0) + self.corners.max(0)) / 2
 
-    def placement(self, time: float | None) -> Array:
-        """From where it was drawn to where it is at that time, in the image. None leaves it."""
-        if time is None:
-            return np.eye(3)
+    def placement(self, time: float) -> Array:
+        """From where it was drawn to where it is at that time, in the image."""
         dx, dy, degrees, scale = self.track.at(time)
         posed = turn(degrees, 0, 1) @ np.diag([scale, scale, 1])
         return np.asarray(shift(dx, dy) @ shift(*self.centre) @ posed @ shift(*-self.centre))
 
-    def cover(self, time: float | None, grid: Grid) -> tuple[Box, Array]:
-        """A box of the grid, and which of its pixels the layer covers."""
-        matrix = grid.from_image @ self.placement(time)
+    def cover(self, matrix: Array, size: tuple[int, int]) -> tuple[Box, Array]:
+        """A box of the grid that `matrix` puts it on, and which of the box's pixels it covers."""
         points = self.corners @ matrix[:2, :2].T + matrix[:2, 2]
-        box = box_around(points, grid.size)
+        box = box_around(points, size)
         if self.bitmap is None or any(side.start == side.stop for side in box):
             return box, fill_polygon(points, box)
         from_bitmap = matrix @ shift(*self.corners[0] + 0.5)

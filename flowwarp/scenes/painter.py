@@ -58,11 +58,10 @@ class Painter:
 
     def frame(self, time: float) -> Array:
         picture, stage = self.backdrop(time), self.stage
-        for cutout in stage.cutouts:
-            box, inside = cutout.cover(time, stage.grid)
+        for cutout, placed in zip(stage.cutouts, stage.moment(time).placements, strict=True):
+            box, inside = cutout.cover(placed, stage.grid.size)
             if not inside.size:
                 continue
-            placed = stage.grid.from_image @ cutout.placement(time)
             if cutout.picture is None:
                 matrix = placed @ np.linalg.inv(stage.source.from_image)
                 colours = warped(self.photo, matrix, box, cv2.INTER_LINEAR, cv2.BORDER_REPLICATE)

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from flowwarp.media.frames import Array
+from flowwarp.media.images import bands
 from flowwarp.scenes import depth
 from flowwarp.scenes.camera import Rig, Shot, reproject
 from flowwarp.scenes.geometry import Box, Grid, entire, mapped, shift, warped
@@ -22,11 +23,11 @@ LANDING, PULLING = (1 / 512 - 0.5, 0.5 - 1 / 512), (1 / 512,)
 
 
 class Moment(NamedTuple):
-    time: float
     shot: Shot
     nearness: Array | float  # of the background
     labels: Array  # uint8, the topmost layer
     boxes: list[Box]  # of each layer
+    placements: Array  # [layers, 3, 3], from where each was drawn onto the grid
 
 
 class Stage:
@@ -58,7 +59,7 @@ class Stage:
         holes = np.zeros(self.source.size, bool)
         for cutout in self.cutouts:
             if cutout.picture is None:
-                box, inside = cutout.cover(None, self.source)
+                box, inside = cutout.cover(self.source.from_image, self.source.size)
                 holes[box] |= inside
         return holes
 
@@ -68,12 +69,13 @@ class Stage:
 
     def moment_at(self, time: float) -> Moment:
         shot, labels, boxes = self.rig.shot(time, self.grid), np.zeros(self.grid.size, np.uint8), []
-        for label, cutout in enumerate(self.cutouts, 1):
-            box, inside = cutout.cover(time, self.grid)
+        placements = [self.grid.from_image @ cutout.placement(time) for cutout in self.cutouts]
+        for label, (cutout, placed) in enumerate(zip(self.cutouts, placements, strict=True), 1):
+            box, inside = cutout.cover(placed, self.grid.size)
             np.copyto(labels[box], label, where=inside)
             boxes.append(box)
         nearness = 1.0 if self.nearness is None else depth.filled(self.depth_buffer(shot))
-        return Moment(time, shot, nearness, labels, boxes)
+        return Moment(shot, nearness, labels, boxes, np.array(placements))
 
     def flows(self, first: float, last: float) -> tuple[Array, Array]:
         """Forward, NaN where covered; and backward, NaN where uncovered. Each is [2, H, W]."""
@@ -86,14 +88,20 @@ class Stage:
     def camera_flow(self, start: Moment, end: Moment) -> Array:
         if start.shot.is_like(end.shot):
             return np.zeros_like(self.pixels)
-        ends = reproject(start.shot, start.nearness, end.shot)[0]
-        if self.nearness is not None:
-            # A point is hidden if what is seen in its place lies at a depth that moves otherwise.
-            seen, depths = np.array(start.nearness), np.asarray(end.nearness)
-            cv2.remap(depths, ends[0], ends[1], cv2.INTER_NEAREST, seen, cv2.BORDER_TRANSPARENT)
-            dx, dy = abs(reproject(start.shot, seen, end.shot)[0] - ends)
-            np.copyto(ends, np.nan, where=~(np.maximum(dx, dy) <= PARALLAX))
-        return np.subtract(ends, self.pixels, out=ends)
+        flow = np.empty_like(self.pixels)
+        for rows in bands(*self.grid.size):
+            nearness = start.nearness[rows] if isinstance(start.nearness, np.ndarray) else 1.0
+            ends = reproject(start.shot, nearness, end.shot, rows)[0]
+            if isinstance(end.nearness, np.ndarray):
+                # A point is hidden if what is seen in its place is at a depth that moves otherwise.
+                seen = np.array(nearness)
+                cv2.remap(
+                    end.nearness, ends[0], ends[1], cv2.INTER_NEAREST, seen, cv2.BORDER_TRANSPARENT
+                )
+                dx, dy = abs(reproject(start.shot, seen, end.shot, rows)[0] - ends)
+                np.copyto(ends, np.nan, where=~(np.maximum(dx, dy) <= PARALLAX))
+            np.subtract(ends, self.pixels[:, rows], out=flow[:, rows])
+        return flow
 
     def add_layers(self, flow: Array, start: Moment, end: Moment, reach: Sequence[float]) -> None:
         """A pixel that could land on another layer is dropped, so that no two layers mix.
@@ -102,17 +110,19 @@ class Stage:
         """
         if not self.cutouts:
             return
-        to_image = np.linalg.inv(self.grid.from_image)
-        for label, (cutout, box) in enumerate(zip(self.cutouts, start.boxes, strict=True), 1):
-            change = cutout.placement(end.time) @ np.linalg.inv(cutout.placement(start.time))
-            moves = (self.grid.from_image @ change @ to_image - np.eye(3))[:2]
-            np.copyto(flow[:, *box], mapped(moves, box), where=start.labels[box] == label)
-        xs, ys = ([ends + np.float32(side) for side in reach] for ends in self.pixels + flow)
-        strays = np.zeros(self.grid.size, bool)
-        for x, y in itertools.product(xs, ys):
-            found = cv2.remap(end.labels, x, y, cv2.INTER_NEAREST, borderValue=(OUTSIDE,))
-            strays |= (found != start.labels) & (found != OUTSIDE)
-        np.copyto(flow, np.nan, where=strays)
+        changes = end.placements @ np.linalg.inv(start.placements) - np.eye(3)
+        for label, (change, box) in enumerate(zip(changes, start.boxes, strict=True), 1):
+            shown = start.labels[box] == label
+            if shown.any():
+                np.copyto(flow[:, *box], mapped(change[:2], box), where=shown)
+        for rows in bands(*self.grid.size):
+            ends, labels = self.pixels[:, rows] + flow[:, rows], start.labels[rows]
+            xs, ys = ([along + np.float32(side) for side in reach] for along in ends)
+            strays = np.zeros(labels.shape, bool)
+            for x, y in itertools.product(xs, ys):
+                found = cv2.remap(end.labels, x, y, cv2.INTER_NEAREST, borderValue=(OUTSIDE,))
+                strays |= (found != labels) & (found != OUTSIDE)
+            np.copyto(flow[:, rows], np.nan, where=strays)
 
 
 def with_margins(grid: Grid, image_size: tuple[int, int]) -> Grid:
