@@ -9,7 +9,7 @@ VIDEO ?= demo/sample.mp4
 # The shell reads the name from its environment, so it may hold any character.
 export FLOWWARP_DEMO_VIDEO := $(value VIDEO)
 
-.PHONY: demo tiny tiny-keyframes tiny-scenes test test-long lint bench table1 bench-docs gpu-check
+.PHONY: demo tiny tiny-keyframes tiny-scenes test test-long lint bench bench-commands table1 bench-docs gpu-check
 
 demo: $(INSTALLED) $(if $(filter file,$(origin VIDEO)),demo/sample.mp4)
 	mkdir -p demo
@@ -25,7 +25,7 @@ tiny-keyframes: | demo/tiny/tables.md
 demo/tiny/tables.md:
 	$(MAKE) tiny
 
-tiny-scenes: demo/tiny/tables.md
+tiny-scenes: | demo/tiny/tables.md
 	$(BIN)/python examples/tiny/dragging.py demo/tiny/model demo/tiny
 
 test: $(INSTALLED)
@@ -46,6 +46,9 @@ bench: $(INSTALLED)
 
 table1:
 	$(MAKE) bench BENCH=bench/test_table1.py
+
+bench-commands:
+	$(MAKE) bench BENCH="bench/test_cold.py bench/test_scenes.py bench/test_diffusion.py"
 
 bench-docs: $(INSTALLED)
 	$(BIN)/python bench/report.py

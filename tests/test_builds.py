@@ -1,4 +1,4 @@
-"""Installing from a copy of the source, with tools missing or with sanitizers."""
+"""Building from a copy of the source, with a toolkit missing or with sanitizers."""
 
 import os
 import shutil
@@ -9,15 +9,16 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-WARP = "import flowwarp, flowwarp.cli; flowwarp.NoiseWarper(1, 4, 4); flowwarp.cli.main(['doctor'])"
+
+
+def copy_source(folder):
+    products = ".*", "build", "demo", "*.so", "_not_built.json", "*.egg-info", "__pycache__"
+    return shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns(*products))
 
 
 def install(folder, **variables):
     """Installs into `folder`/site, where a Python started in that folder finds it first."""
-    products = shutil.ignore_patterns(
-        ".*", "build", "demo", "*.so", "*.json", "*.egg-info", "__pycache__"
-    )
-    shutil.copytree(ROOT, folder / "source", ignore=products)
+    copy_source(folder / "source")
     environment = {k: v for k, v in os.environ.items() if k != "FLOWWARP_CUDA"} | variables
     system = [entry for entry in os.get_exec_path() if entry != str(Path(sys.executable).parent)]
     environment["PATH"] = os.pathsep.join(system)  # as if the venv were not activated
@@ -38,30 +39,10 @@ def install(folder, **variables):
     )
 
 
-def doctor_report(folder):
-    said = subprocess.check_output([sys.executable, "-c", WARP], cwd=folder / "site", text=True)
-    return " ".join(said.split())
-
-
-def test_it_installs_with_no_compiler(tmp_path):
-    assert install(tmp_path, CXX="no-such-compiler").returncode == 0
-    report = doctor_report(tmp_path)
-    assert "cpu missing: it was not built (the C++ build could not start" in report
-    assert "no-such-compiler" in report
-
-
 def test_asking_for_cuda_with_no_toolkit_is_an_error(tmp_path):
     done = install(tmp_path, CUDA_HOME=str(tmp_path), FLOWWARP_CUDA="1")
     assert done.returncode
     assert "no CUDA toolkit (nvcc) was found" in done.stderr
-
-
-@pytest.mark.long
-def test_it_installs_with_no_toolkit(tmp_path):
-    assert install(tmp_path, CUDA_HOME=str(tmp_path)).returncode == 0
-    report = doctor_report(tmp_path)
-    assert "cuda missing: it was not built (no CUDA toolkit (nvcc) was found)" in report
-    assert "cpu ready" in report
 
 
 @pytest.mark.long

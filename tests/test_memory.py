@@ -1,9 +1,18 @@
 """Peak memory, each time in a new process."""
 
+import contextlib
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import numpy as np
+import psutil
 import pytest
+import torch
+from samples import panning, write_clip
+
+import flowwarp
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -22,9 +31,8 @@ print(megabytes("VmHWM") - before)
 
 
 def megabytes_added(prepare, work):
-    return float(
-        subprocess.check_output([sys.executable, "-c", SCRIPT.format(prepare=prepare, work=work)])
-    )
+    script = SCRIPT.format(prepare=prepare, work=work)
+    return float(subprocess.check_output([sys.executable, "-c", script]).split()[-1])
 
 
 def test_a_clip_adds_under_400_megabytes_even_with_wild_flow():
@@ -36,3 +44,48 @@ def test_a_clip_adds_under_400_megabytes_even_with_wild_flow():
 def test_a_warper_streams_in_constant_memory():
     prepare = "warper, flow = flowwarp.NoiseWarper(4, 256, 256), torch.randn(2, 256, 256)"
     assert megabytes_added(prepare, "for _ in range(500): warper.step(flow)") < 40
+
+
+@pytest.mark.parametrize("frames", [41, pytest.param(201, marks=pytest.mark.long)])
+@pytest.mark.parametrize("source", ["clip.mp4", "scene.json", "flows.npy"])
+def test_ten_times_the_length_adds_only_its_output(tmp_path, monkeypatch, source, frames):
+    monkeypatch.chdir(tmp_path)
+    longest = 10 * frames - 9
+    write_clip("clip.mp4", panning(longest, 64, 96, 1))
+    np.save("flows.npy", np.ones((longest - 1, 2, 16, 24), np.float32))
+    shutil.copytree(Path(__file__).parents[1] / "examples/scenes", ".", dirs_exist_ok=True)
+    shutil.copy("together.json", "scene.json")
+    job = f"main('warp {source} -o n.safetensors --size 480x720 --num-frames {{}}'.split())".format
+    prepare = f"from flowwarp.cli import main; {job(9)}"
+    short, long = (megabytes_added(prepare, job(count)) for count in (frames, longest))
+    output = (longest - frames) / 4 * 16 * 60 * 90 * 4 / 2**20
+    assert long - short < output + 60  # keeping the frames would add 370 or more
+
+
+class Clips(torch.utils.data.Dataset):
+    """Each gives its worker's megabytes and open files. One in ten is damaged."""
+
+    def __init__(self, count):
+        self.count = count
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, index):
+        with contextlib.suppress(ValueError):
+            name = "damaged.mp4" if index % 10 == 5 else "clip.mp4"
+            flowwarp.warp_video(name, size=(96, 128), num_frames=9, start=index % 3)
+            flowwarp.read_video(name, num_frames=1)
+        worker = psutil.Process()
+        return worker.memory_info().rss / 2**20, worker.num_fds()
+
+
+@pytest.mark.parametrize("count", [100, pytest.param(2000, marks=pytest.mark.long)])
+def test_a_workers_memory_and_open_files_stay_flat(tmp_path, monkeypatch, count):
+    monkeypatch.chdir(tmp_path)
+    whole = write_clip(Path("clip.mp4"), panning(40, 96, 128, 1), codec="libx264").read_bytes()
+    Path("damaged.mp4").write_bytes(whole[:-200])
+    loader = torch.utils.data.DataLoader(Clips(count), batch_size=None, num_workers=1)
+    megabytes, files = np.array(list(loader))[count // 5 :].T
+    assert megabytes.max() - megabytes[:10].max() < 15
+    assert files.max() == files.min()

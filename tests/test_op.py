@@ -189,3 +189,9 @@ def test_importing_loads_nothing_heavy(tmp_path):
         tmp_path,
     )
     assert set(done.stdout.split()) - {"torch", "numpy"} - sys.stdlib_module_names == {"flowwarp"}
+
+
+def test_the_commands_help_loads_nothing_heavy_either(tmp_path):
+    code = "import sys, flowwarp.cli; flowwarp.cli.main(['--help']); print(*sys.modules)"
+    heavy = {"av", "cv2", "PIL", "pydantic", "flask", "diffusers", "transformers"}
+    assert not heavy & set(run_python(code, tmp_path).stdout.split())
