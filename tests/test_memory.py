@@ -1,6 +1,7 @@
 """Peak memory, each time in a new process."""
 
 import contextlib
+import gc
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import torch
 from samples import panning, write_clip
 
 import flowwarp
+from flowwarp.cli import main
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -50,6 +52,7 @@ def test_a_warper_streams_in_constant_memory():
 @pytest.mark.parametrize("source", ["clip.mp4", "scene.json", "flows.npy"])
 def test_ten_times_the_length_adds_only_its_output(tmp_path, monkeypatch, source, frames):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "1000000")  # or glibc keeps a few freed frames
     longest = 10 * frames - 9
     write_clip("clip.mp4", panning(longest, 64, 96, 1))
     np.save("flows.npy", np.ones((longest - 1, 2, 16, 24), np.float32))
@@ -60,6 +63,25 @@ def test_ten_times_the_length_adds_only_its_output(tmp_path, monkeypatch, source
     short, long = (megabytes_added(prepare, job(count)) for count in (frames, longest))
     output = (longest - frames) / 4 * 16 * 60 * 90 * 4 / 2**20
     assert long - short < output + 60  # keeping the frames would add 370 or more
+
+
+@pytest.mark.parametrize("source", ["scenes/together.json", "flows.npy", "clip.mp4"])
+def test_a_job_leaves_no_cycle_to_hold_its_frames(tmp_path, monkeypatch, source):
+    """The collector counts objects and not their bytes, so in a loop it would come too late."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(Path(__file__).parents[1] / "examples/scenes", "scenes")
+    np.save("flows.npy", np.ones((3, 2, 16, 24), np.float32))
+    write_clip("clip.mp4", panning(9, 64, 96, 1))
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        main(f"warp {source} -o n.safetensors --size 64x96 --num-frames 9 --preview p.mp4".split())
+        gc.collect()
+        held = gc.get_referents(*gc.garbage)
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    assert not [x.shape for x in held if isinstance(x, np.ndarray | torch.Tensor)]
 
 
 class Clips(torch.utils.data.Dataset):

@@ -112,10 +112,15 @@ class FlowSequence:
         self.trimmed = self.used.stop <= self.forward.gaps
         self.slowed = excerpt.is_short(len(self.used), count)
         self.shape: tuple[int, ...] | None = None
-        self.fitted = functools.lru_cache(2)(self.read_fitted)
+        self.recent: dict[object, Flow] = {}  # a slowed flow serves several steps, both ways
 
     def frame(self, _index: int) -> Array:
         return np.full((*self.size, 3), BACKGROUND, np.uint8)
+
+    def fitted(self, stored: Stored, gap: int, limit: tuple[int, int]) -> Flow:
+        if (key := (stored, gap, limit)) not in self.recent:
+            self.recent = dict([*self.recent.items()][-1:]) | {key: self.read_fitted(*key)}
+        return self.recent[key]
 
     def read_fitted(self, stored: Stored, gap: int, limit: tuple[int, int]) -> Flow:
         name, flow = stored.read(gap)

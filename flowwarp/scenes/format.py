@@ -228,6 +228,6 @@ def validated(kind: type[P], data: Any, name: object, context: Any = None) -> P:
             if fault["type"] == "extra_forbidden":
                 message = "there is no such field"
             elif isinstance(fault["input"], str | int | float):
-                message += f", got {str(fault['input'])[:40]}"
+                message += f", got {repr(fault['input'])[:40]}"
             faults.append(f"{field[1:]}: {message}" if field else message)
         raise ValueError(f"{name}: {'; '.join(faults)}") from None

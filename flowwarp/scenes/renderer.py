@@ -62,7 +62,12 @@ class Renderer:
             )
         if self.nearness is None and any(key.dolly >= 1 for key in scene.camera.keys):
             raise ValueError("with no depth map, a dolly of 1 or more goes through the picture")
-        self.stage = functools.lru_cache(2)(functools.partial(self.stage_over, self.crop))
+        self.stages: dict[tuple[int, int], Stage] = {}
+
+    def stage(self, size: tuple[int, int]) -> Stage:
+        if size not in self.stages:
+            self.stages[size] = self.stage_over(self.crop, size)
+        return self.stages[size]
 
     def stage_over(self, crop: Crop, size: tuple[int, int]) -> Stage:
         check_picture("the scene's grid", *size)

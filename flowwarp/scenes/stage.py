@@ -51,7 +51,7 @@ class Stage:
                 nearness, matrix, self.source.whole, cv2.INTER_NEAREST, cv2.BORDER_REPLICATE
             )
             self.nearness[self.holes] = depth.UNKNOWN
-        self.moment = functools.lru_cache(3)(self.moment_at)
+        self.recent: dict[float, Moment] = {}  # lru_cache would tie this into a cycle
 
     @functools.cached_property
     def holes(self) -> Array:
@@ -67,7 +67,12 @@ class Stage:
         assert self.nearness is not None
         return depth.seen_from(self.nearness, self.rig.shot(None, self.source), shot)
 
-    def moment_at(self, time: float) -> Moment:
+    def moment(self, time: float) -> Moment:
+        found = self.recent.pop(time, None) or self.new_moment(time)
+        self.recent = dict([*self.recent.items()][-2:]) | {time: found}
+        return found
+
+    def new_moment(self, time: float) -> Moment:
         shot, labels, boxes = self.rig.shot(time, self.grid), np.zeros(self.grid.size, np.uint8), []
         placements = [self.grid.from_image @ cutout.placement(time) for cutout in self.cutouts]
         for label, (cutout, placed) in enumerate(zip(self.cutouts, placements, strict=True), 1):
