@@ -155,3 +155,16 @@ def test_raft_explains_wrong_weights_and_a_failed_download(tmp_path, monkeypatch
     safetensors.torch.save_file({"other": torch.ones(1)}, tmp_path / "other")
     with pytest.raises(ValueError, match="not weights of torchvision's RAFT"):
         estimate(frames, "raft", tmp_path / "other")
+
+
+def test_raft_sees_a_large_frame_small(monkeypatch):
+    seen = []
+
+    def model(first, _last):
+        seen.append(first.shape[2:])
+        return [first[:, :2] * 0]
+
+    monkeypatch.setattr(raft, "load_model", lambda *_: model)
+    frames = torch.zeros(5, 3, 1440, 2560, dtype=torch.uint8)
+    flowwarp.warp_video(frames, flowwarp.LatentSpec(1, 32, 4), flow="raft")
+    assert seen == [(224, 392)]

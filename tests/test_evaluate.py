@@ -14,6 +14,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 import flowwarp
 from flowwarp.cli import main
+from flowwarp.media.images import write_png
 from flowwarp.metrics import evaluate, ks_test
 from flowwarp.metrics.likeness import psnr, ssim
 
@@ -45,6 +46,38 @@ def test_noise_is_white_and_follows_its_own_source_alone(capsys):
     assert "motion_score" not in evaluate("n.safetensors")
     main(["evaluate", "n.safetensors"])
     assert "1 for white noise" in capsys.readouterr().out.splitlines()[1]
+
+
+@pytest.mark.parametrize("output", ["-o n.safetensors", "-o n --format gwtf"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--duration 1.9 --fps 8",
+        "--duration 2 --fps 8 --num-frames 9",
+        "--whole-clip --model ltx --num-frames 9",
+    ],
+)
+def test_noise_remembers_how_it_was_timed(flags, output):
+    main(f"warp late.mp4 --size 160x256 {flags} {output}".split())
+    assert evaluate(output.split()[1], "late.mp4")["motion_score"] > 0.85
+
+
+def test_noise_asks_for_the_files_that_it_cannot_remember():
+    np.save("depth.npy", np.arange(1, 25).reshape(4, 6))
+    main(["warp", "--camera", "truck=0.1", "--depth", "depth.npy", "-o", "n.safetensors", *SHAPE])
+    with pytest.raises(ValueError, match="made with --depth; give that too"):
+        evaluate("n.safetensors")
+    assert evaluate("n.safetensors", depth=Path("depth.npy"))["motion_score"] > 0.8
+
+
+def test_a_folder_is_at_the_models_rate_and_a_duration_is_rounded_as_generate_does():
+    Path("frames").mkdir()
+    for index, frame in enumerate(flowwarp.read_video("late.mp4")[:13]):
+        write_png(Path(f"frames/{index}.png"), frame.movedim(0, -1).contiguous().numpy())
+    assert evaluate("frames", "late.mp4")["psnr"] == 100
+    assert evaluate("frames", "late.mp4", duration=1.9, fps=8)["psnr"] == 100
+    with pytest.warns(UserWarning, match="clip.mp4 is shorter than frames"):
+        evaluate("frames", "clip.mp4")
 
 
 @pytest.mark.parametrize(("gamma", "score"), [(0, 1), (0.5, 0.75), (1, 0)])

@@ -15,6 +15,7 @@ import flowwarp
 from flowwarp import LatentSpec, read_video, warp_video
 from flowwarp.cli import main
 from flowwarp.media import video
+from flowwarp.media.clips import open_whole, shown_size
 from flowwarp.motion.cuts import has_cut
 
 SPEC = LatentSpec(16, 8, 4, size=(64, 96), num_frames=9, fps=8)
@@ -108,6 +109,8 @@ def test_a_short_clip_is_slowed_down_and_says_so(capsys):
     assert_pans(warp_video("short.mp4", SPEC, seed=0))
     main(["warp", "short.mp4", "--size", "64x96", "-o", "n.safetensors"])
     assert "only 0.25 s, so it was slowed down" in capsys.readouterr().out
+    main(["warp", "short.mp4", "--size", "64x96", "--duration", "0.3", "-o", "n.safetensors"])
+    assert "slowed down" in capsys.readouterr().out
 
 
 def chosen(source, **options):
@@ -184,6 +187,88 @@ def test_noise_starts_afresh_at_a_cut_and_then_follows_again(cut):
     assert min(before, after) > 0.9
     for shift in (-1, 0, 1):
         assert abs(correlation(noise[2], noise[1].roll(shift, -1))) < 0.1
+
+
+@pytest.mark.parametrize("bars", [(0, 0, 48, 48), (96, 96, 0, 0)])
+def test_black_bars_hide_neither_a_cut_nor_a_pan(bars):
+    frames = panning(9, 96, 128, 2)
+    frames[:, :, :24] = 150  # a plain sky, which only the camera's move can carry
+    frames[6:] = frames[6:].flip(1, 2, 3)
+    noise = warp_video(torch.nn.functional.pad(frames, bars), SPEC, seed=0)
+    left, _, top, _ = (side // 8 for side in bars)
+    assert torch.equal(
+        noise[1, :, : max(top - 1, 1), : max(left - 1, 1)],
+        noise[0, :, : max(top - 1, 1), : max(left - 1, 1)],
+    )
+    sky = noise[:, :, top + 1 : top + 2, left + 1 : left + 15]
+    assert correlation(sky[1, ..., 1:], sky[0, ..., :-1]) > 0.7
+    assert abs(correlation(noise[2], noise[1])) < 0.05
+
+
+def test_a_whole_clip_is_opened_as_a_player_shows_it():
+    widen = lambda stream: setattr(stream.cctx, "sample_aspect_ratio", 2)  # noqa: E731
+    path = write_clip("wide.mp4", FRAMES, prepare=widen)
+    first = next(open_whole(path, shown_size(path)).read())
+    assert first.shape == (64, 192, 3)
+    assert (torch.from_numpy(first)[:, ::2] - FRAMES[0].movedim(0, -1).float()).abs().mean() < 4
+
+
+def test_joined_streams_play_one_after_the_other():
+    parts = (
+        Path(write_clip("a.ts", part, fps=10)).read_bytes() for part in numbered(120).split(60)
+    )
+    Path("both.ts").write_bytes(b"".join(parts))
+    assert chosen("both.ts", start=8) == [80, 84, 88]
+    assert chosen("both.ts", start=1.9, whole_clip=True) == [19, 69, 119]
+
+
+@pytest.mark.parametrize("end", [0.7, 1])
+def test_a_matroska_file_with_a_hole_is_refused_and_one_with_a_pause_is_not(end):
+    times = [100 * n + 3000 * (n > 20) for n in range(40)]
+    path = Path(
+        write_clip(
+            "a.mkv",
+            panning(40, 64, 96, 7),
+            milliseconds=times,
+            prepare=lambda s: setattr(s.cctx, "gop_size", 2),
+        )
+    )
+    assert len(read_video(path)) == 40
+    content = bytearray(path.read_bytes())
+    first, last = int(0.3 * len(content)), int(end * len(content))
+    content[first:last] = bytes(last - first)
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match=r"a.mkv: it is damaged, from"):
+        read_video(path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "white"), [(np.float32, 1), (np.int32, 65535), (np.uint16, 65535)]
+)
+def test_deep_grey_frames_named_by_their_times(kind, white):
+    for index, frame in enumerate(FRAMES[:, 0].numpy()):
+        Image.fromarray((frame / 255 * white).astype(kind)).save(f"{index / 25:g}.tif")
+    assert torch.equal(read_video(".")[:, 0], FRAMES[:, 0])
+
+
+def test_alpha_in_webm_with_a_pause_is_not_damage():
+    with av.open("a.webm", "w") as container:
+        stream = container.add_stream("libvpx-vp9", 25, {"lossless": "1"})
+        stream.cctx.height, stream.cctx.width, stream.cctx.pix_fmt = 64, 96, "yuva420p"
+        for stamp in (0, 1, 2, 50, 51):
+            pixels = np.random.default_rng(stamp).integers(0, 256, (64, 96, 4), np.uint8)
+            frame = av.VideoFrame.from_ndarray(pixels, format="rgba")
+            frame.pts = stamp
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+    assert len(read_video("a.webm")) == 5
+
+
+def test_an_animated_image_is_a_clip():
+    first, *rest = (Image.fromarray(frame) for frame in FRAMES.movedim(1, -1).numpy())
+    first.save("a.png", save_all=True, append_images=rest, duration=125)
+    main(["warp", "a.png", "--size", "64x96", "--num-frames", "9", "-o", "n.safetensors"])
+    assert_pans(flowwarp.load_noise("n.safetensors"))
 
 
 def test_fast_motion_a_flash_and_grain_are_no_cuts():

@@ -37,7 +37,9 @@ MEANINGS = {
 @click.argument("result", type=options.FILE)
 @click.option("--motion", type=options.FILE, help="The clip, scene or flows that it should follow.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of a table.")
-@click.option("--model", type=click.Choice(list(PRESETS)), help="Default: the noise file's.")
+@click.option(
+    "--model", type=click.Choice(list(PRESETS)), help="Default: the noise file's, or cogvideox."
+)
 @click.option("--lpips", type=click.Choice(LPIPS_NETWORKS), help="Add LPIPS. It downloads weights.")
 @click.option("--clip-model", help="Add CLIP's scores, from this folder or Hub name.")
 @click.option("--prompt", help="What the video should show, for CLIP.")
@@ -48,7 +50,7 @@ def evaluate(context: click.Context, /, result: Path, as_json: bool, **flags: An
     """Score noise for whiteness and motion, or a generated video against its driving motion.
 
     RESULT is a noise file, a video or a folder of images. Give --motion the flags that it was
-    generated with; a noise file records its own.
+    generated with; a noise file records those that are not files.
     """
     given = (n for n in flags if context.get_parameter_source(n) != ParameterSource.DEFAULT)
     scores = evaluation.evaluate(result, **{name: flags[name] for name in given})

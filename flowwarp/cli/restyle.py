@@ -10,7 +10,7 @@ from flowwarp.cli import options
 from flowwarp.diffusion import framewise
 from flowwarp.diffusion.image_models import ImageModel, image_pipeline_for, load_image_pipeline
 from flowwarp.diffusion.loading import place
-from flowwarp.media.clips import check_fps, open_whole, stored_size
+from flowwarp.media.clips import check_fps, open_whole, shown_size
 from flowwarp.noise.field import choose_seed
 
 FOLDER_FPS = 24
@@ -56,7 +56,7 @@ def restyle(
     from flowwarp.media.video import write_video
 
     options.check_video_output(output, video)
-    seed, clip = choose_seed(seed), open_whole(video, stored_size(video))
+    seed, clip = choose_seed(seed), open_whole(video, shown_size(video))
     own_fps = (clip.count - 1) / clip.seconds if clip.seconds else FOLDER_FPS
     rate = check_fps(own_fps if fps is None else fps)
     if size and (size[0] % 2 or size[1] % 2):
@@ -74,7 +74,7 @@ def restyle(
     )
     with options.progress_bar(clip.count, "Restyling", frames) as shown:
         write_video(output, shown, rate)
-    sizes = ("{}x{}".format(*size) for size in (stored_size(output), clip.size))
+    sizes = ("{}x{}".format(*size) for size in (shown_size(output), clip.size))
     click.echo(
         "Wrote {}: {} frames of {}, from {}, seed {}.".format(output, clip.count, *sizes, seed)
     )

@@ -89,9 +89,10 @@ class Director:
             degrade_in_place(noise[None], self.wanted_degradation, self.seed)
         array, driver = gwtf_array(path), None
         if array and (clip := array.with_name(gwtf.CLIP)).exists():
-            whole = replace(reading, size=size, num_frames=num_frames, whole_clip=True)
+            whole = replace(reading.shaped(size, num_frames), whole_clip=True)
             driver = whole.open(clip, self.family.spec, CPU)
-        footage = self.family.footage(size, num_frames, reading.fps)
+        fps = float(settings["fps"]) if "fps" in settings and not reading.fps else reading.fps
+        footage = self.family.footage(size, num_frames, fps)
         return Direction(footage, noise, stored or self.wanted_degradation, driver)
 
     def motions(self, direction: Direction) -> list[Motion] | None:

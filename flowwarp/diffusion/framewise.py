@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from flowwarp.diffusion.image_models import ImageModel
 from flowwarp.diffusion.sampling import GAVE_NAN
-from flowwarp.media.clips import check_size, open_whole, stored_size
+from flowwarp.media.clips import check_size, open_whole, shown_size
 from flowwarp.media.files import PathLike, is_path
 from flowwarp.media.frames import Array, as_tensor, on_host
 from flowwarp.motion.estimators import STILL_THRESHOLD, FlowFunction, make_estimator
@@ -98,7 +98,7 @@ def restyle(
     """
     from flowwarp.media.images import resize_image
 
-    model, seed, own = ImageModel(pipe), choose_seed(seed), stored_size(video)
+    model, seed, own = ImageModel(pipe), choose_seed(seed), shown_size(video)
     model.check_arguments(type(pipe), arguments, has_conditions=conditions is not None)
     if size is None:
         size = model.usual_size(own) if is_path(video) else own

@@ -54,9 +54,13 @@ class Excerpt:
         """The most that `count` frames may span."""
         return self.duration or ((count - 1) / self.fps if self.fps else math.inf)
 
-    def is_short(self, frames: float, count: int) -> bool:
-        """Whether so many frames at `fps` are too few, where that rate was what was asked for."""
-        return self.duration is None and self.fps is not None and frames < count - 1
+    def is_short(self, seconds: float, count: int) -> bool:
+        """Whether they fall short of what was asked for, by half of a frame or more."""
+        wanted = self.seconds(count)
+        return wanted < math.inf and seconds < wanted * (1 - 0.5 / max(count - 1, 1))
+
+    def lacks_frames(self, used: range, count: int) -> bool:
+        return self.is_short((len(used) - 1) / (self.fps or 1), count)
 
     def frames(self, name: object, available: int, count: int) -> range:
         """Of a source with no clock, which is taken to be at `fps` already."""
@@ -110,7 +114,7 @@ def open_path(path: PathLike, size: tuple[int, int], count: int, excerpt: Excerp
         chosen = [paths[used[i]] for i in spread(len(used), count)]
         read = functools.partial(images.read_images, chosen, size)
         return Clip(
-            read, count, size, None, used.stop < len(paths), excerpt.is_short(len(used), count)
+            read, count, size, None, used.stop < len(paths), excerpt.lacks_frames(used, count)
         )
     file, start, limit = existing_file(path), excerpt.start, excerpt.seconds(count)
     length = float(containers.frame_times(file, start, start + limit + CLOCK_ERROR)[-1])
@@ -118,7 +122,7 @@ def open_path(path: PathLike, size: tuple[int, int], count: int, excerpt: Excerp
         raise ValueError(f"{path}: it lasts {length:.6g} s, and the start is at {start:g} s")
     seconds = min(length - start, limit)
     times = np.linspace(start, start + seconds, count).tolist()
-    slowed = excerpt.is_short(1 + seconds * (excerpt.fps or 0), count)
+    slowed = excerpt.is_short(seconds, count)
     trimmed = length - start > limit + CLOCK_ERROR
     return Clip(
         functools.partial(video.decode, file, size, times), count, size, seconds, trimmed, slowed
@@ -135,11 +139,14 @@ def open_frames(video: Any, size: tuple[int, int] | None, count: int | None) -> 
     return Clip(lambda: (fit_image(frames[i], size) for i in chosen), count, size)
 
 
-def stored_size(video: Any) -> tuple[int, int]:
+def shown_size(video: Any) -> tuple[int, int]:
     """Of a file, a folder or one clip in memory."""
+    from flowwarp.media import video as files
+
+    if is_path(video) and not Path(video).is_dir():
+        return files.shown_size(existing_file(video))
     if is_path(video):
-        first = read_video(video, num_frames=1)
-        return first.shape[2], first.shape[3]
+        video = read_video(video, num_frames=1)
     clips, is_batch = split_batch(video)
     if is_batch:
         raise ValueError("expected one clip, got a batch of them")

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -22,6 +23,8 @@ INDEXED_FORMATS = (MP4, MATROSKA)
 TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf", "concat", "hls", "dash")
 REORDERED = 16  # the first frame to be shown is among this many packets
 SEEK_MARGIN = 0.5  # seconds; frames that are stored after a keyframe can be shown before it
+MOST_OVERHEAD = 1024  # bytes between two of a Matroska file's packets
+INDEX_SHARE = 0.05  # of its bytes, at most, that its index takes at the end
 DECODER_LIMITS = {"max_pixels": str(MAX_PIXELS)}
 
 
@@ -61,7 +64,7 @@ def stated_bytes(path: Path, stream: av.VideoStream) -> int:
         head = file.read(128)
     if kind == "avi":
         stated = int.from_bytes(head[4:8], "little")
-        return stated + 8 if stated < 2**32 - 1 else 0
+        return stated if stated < 2**32 - 1 else 0  # some writers count its own 8 bytes
     if kind == MATROSKA and (segment := re.search(rb"(?s)\x18\x53\x80\x67(.{8})", head)):
         length = 9 - segment[1][0].bit_length()  # its leading zeros count the size's bytes
         unknown = 2 ** (7 * length) - 1
@@ -78,15 +81,54 @@ def seconds(stamp: int, stream: av.VideoStream) -> float:
     return float(stamp * (stream.time_base or 0))
 
 
-def stamp_of(packet: "av.Packet[av.VideoStream]") -> int | None:
+def stamp_of(packet: "av.Packet[Any]") -> int | None:
     return packet.dts if packet.pts is None else packet.pts
 
 
-def packet_times(container: InputContainer, stream: av.VideoStream) -> Iterator[float]:
-    """In the order in which they are stored."""
-    packets = (p for p in container.demux(stream) if p.size and not p.is_discard)
+def packet_times(path: Path, stream: av.VideoStream) -> Iterator[float]:
+    """In the order in which they are stored. A clock that starts again is carried on."""
+    container = stream.container
+    assert isinstance(container, InputContainer)
+    every = (
+        unbroken(path, container, stream)
+        if container.format.name == MATROSKA
+        else container.demux(stream)
+    )
+    packets = (p for p in every if p.size and not p.is_discard and p.stream_index == stream.index)
+    period, latest, carried = frame_period(stream), -math.inf, 0.0
     for index, stamp in enumerate(map(stamp_of, packets)):
-        yield index * frame_period(stream) if stamp is None else seconds(stamp, stream)
+        time = carried + (index * period if stamp is None else seconds(stamp, stream))
+        if is_restart(time, latest, stream):
+            carried, time = carried + latest + period - time, latest + period
+        latest = max(latest, time)
+        yield time
+
+
+def is_restart(time: float, latest: float, stream: av.VideoStream) -> bool:
+    """As where two MPEG streams were joined."""
+    is_indexed = stream.container.format.name in INDEXED_FORMATS
+    return not is_indexed and time < latest - REORDERED * frame_period(stream)
+
+
+def unbroken(path: Path, container: InputContainer, stream: av.VideoStream) -> Iterator[Any]:
+    """A Matroska file's packets. FFmpeg skips damage, which shows as a gap in bytes and in time."""
+    position, latest = None, 0.0
+
+    def check(next_position: int, time: float) -> None:
+        skips = position is not None and next_position - position > MOST_OVERHEAD
+        if skips and time - latest > 3 * frame_period(stream):
+            raise ValueError(f"{path}: it is damaged, from {latest:.3g} s to {time:.3g} s")
+
+    for packet in container.demux():
+        if packet.size and packet.pos is not None and packet.pts is not None:
+            time = float(packet.pts * packet.time_base)
+            check(packet.pos, time)
+            position = max(position or 0, packet.pos) + packet.size
+            position += sum(side.data_size for side in packet.iter_sidedata())  # such as alpha
+            latest = max(latest, time + float((packet.duration or 0) * packet.time_base))
+        yield packet
+    unindexed = int((1 - INDEX_SHARE) * path.stat().st_size)
+    check(unindexed, (container.duration or 0) / av.time_base - SEEK_MARGIN)
 
 
 def frame_times(path: Path, start: float = 0, end: float = math.inf) -> Array:
@@ -96,13 +138,13 @@ def frame_times(path: Path, start: float = 0, end: float = math.inf) -> Array:
     missing or wrong.
     """
     with opened(path) as (container, stream):
-        rest = packet_times(container, stream)
+        rest = packet_times(path, stream)
         if not (times := list(itertools.islice(rest, REORDERED))):
             raise ValueError(f"{path}: the video has no frames")
         first = min(times)
         if start > 2 * SEEK_MARGIN and container.format.name in INDEXED_FORMATS:
             seek(first + start, container, stream)
-            rest = packet_times(container, stream)
+            rest = packet_times(path, stream)
         for time in rest:
             times.append(time)
             if time - first > end:
@@ -122,9 +164,11 @@ def packets_from(
         seek(time, container, stream)
         return container.demux(stream)
     packets, held = container.demux(stream), list["av.Packet[av.VideoStream]"]()
+    latest = -math.inf
     for packet in packets:
-        stamp = stamp_of(packet)
-        is_early = stamp is not None and seconds(stamp, stream) < time - SEEK_MARGIN
+        now = math.inf if (stamp := stamp_of(packet)) is None else seconds(stamp, stream)
+        is_early = now < time - SEEK_MARGIN and not is_restart(now, latest, stream)
+        latest = max(latest, now)
         if is_early and packet.is_keyframe:
             held.clear()
         held.append(packet)

@@ -21,11 +21,10 @@ def as_tensor(data: Any, name: str) -> Tensor:
     """A tensor, an array or a Pillow image as a tensor, sharing its memory where that can be."""
     if isinstance(data, Tensor):
         return data.detach()
-    if hasattr(data, "convert"):  # Pillow, which would clip 16-bit grey rather than scale it
-        mode = "RGBA" if data.has_transparency_data else "RGB"
-        data = np.asarray(
-            data if data.mode.startswith("I;16") or data.mode == mode else data.convert(mode)
-        )
+    if hasattr(data, "convert"):  # Pillow, which would clip deep grey rather than scale it
+        usual = "I;16" if data.mode == "I" else "RGBA" if data.has_transparency_data else "RGB"
+        is_ready = data.mode in (usual, "F") or data.mode.startswith("I;16")
+        data = np.asarray(data if is_ready else data.convert(usual))
     if not isinstance(data, np.ndarray):
         raise TypeError(f"{name} must be a tensor or an array, got {type(data).__name__}")
     if min(data.strides, default=0) < 0 or not data.dtype.isnative:

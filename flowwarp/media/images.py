@@ -1,8 +1,10 @@
 """Reading, resizing and fitting uint8 images."""
 
 import contextlib
+import re
 import warnings
 from collections.abc import Container, Iterable, Iterator, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeVar
 
@@ -149,6 +151,14 @@ def read_rgba(path: Path) -> Array:
     return cv2.cvtColor(read_image(path), cv2.COLOR_RGB2RGBA)
 
 
+def is_animated(path: Path) -> bool:
+    """A camera's JPEG may hold a second picture, and a TIFF several, which are no animation."""
+    with open_image(path) as image:
+        return image.format in ("PNG", "WEBP", "AVIF", "GIF") and getattr(
+            image, "is_animated", False
+        )
+
+
 def decode_deep(path: Path) -> Array:
     """Upright grey or BGR, with all of its bits. Pillow keeps only 8 of a colour image's."""
     flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
@@ -171,10 +181,12 @@ def read_images(paths: Iterable[Path], size: tuple[int, int] | None) -> Iterator
 
 
 def list_files(folder: Path, suffixes: Container[str]) -> list[Path]:
-    """In natural order: 2 before 10."""
+    """In natural order: 2 before 10, and 0.04 before 0.2."""
     import natsort
 
-    paths = (p for p in folder.iterdir() if p.suffix.lower() in suffixes and not is_hidden(p))
+    paths = [p for p in folder.iterdir() if p.suffix.lower() in suffixes and not is_hidden(p)]
+    if all(re.fullmatch(r"\d+(\.\d+)?", path.stem) for path in paths):
+        return sorted(paths, key=lambda path: (Decimal(path.stem), path.name))
     return natsort.natsorted(paths, key=lambda path: (path.stem.casefold(), path.name))
 
 

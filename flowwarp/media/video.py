@@ -18,6 +18,7 @@ from flowwarp.media.containers import SEEK_MARGIN, frame_period, opened, packets
 from flowwarp.media.files import PathLike, check_output, renamed_when_done
 from flowwarp.media.frames import Array
 from flowwarp.media.images import fit_image, to_rgb
+from flowwarp.media.limits import check_picture
 
 HDR_TRANSFERS = 16, 18  # PQ and HLG
 
@@ -115,6 +116,15 @@ def decode(
                 upright = (stored.swapaxes(0, 1) if swaps else stored)[::down, ::across]
                 image, previous = fit_image(upright, size, pixel_aspect), frame
             yield image
+
+
+def shown_size(path: Path) -> tuple[int, int]:
+    """Upright, and widened or narrowed to square pixels, as a player shows it."""
+    with contextlib.closing(frames_of(path, 0)) as frames:
+        _, frame, pixel_aspect = next(frames)
+    height, width = frame.height, max(1, round(frame.width * pixel_aspect))
+    check_picture(path, height, width)
+    return (width, height) if orientation(frame)[0] else (height, width)
 
 
 def pixels_of(frame: av.VideoFrame, converter: VideoReformatter) -> Array:

@@ -2,9 +2,9 @@
 
 import collections
 import contextlib
-import dataclasses
 import itertools
 import math
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from flowwarp.media.clips import open_whole, stored_size
+from flowwarp.media.clips import open_whole, shown_size
 from flowwarp.media.files import PathLike
 from flowwarp.media.frames import Array, as_tensor, on_host
 from flowwarp.metrics.learned import Clip, Lpips, Scores
@@ -22,6 +22,7 @@ from flowwarp.metrics.whiteness import ks_test, morans_i
 from flowwarp.motion.estimators import make_estimator
 from flowwarp.motion.fields import resize_flow
 from flowwarp.noise.drivers import Driver, Estimated
+from flowwarp.noise.jobs import A_FILE
 from flowwarp.noise.latents import Plan
 from flowwarp.noise.presets import LatentSpec, spec_of
 from flowwarp.noise.sources import Reading, kind_of
@@ -53,7 +54,7 @@ def evaluate(
     Args:
         result: a noise file, a Go-with-the-Flow folder, a video or a folder of images.
         motion: the clip, scene or flows that it should follow.
-        model: whose noise it is, if the file does not say.
+        model: whose noise it is, if the file does not say; and whose frame rate a folder has.
         prompt: what the clip should show, for CLIP.
         lpips: "alex", "vgg" or "squeeze", to add LPIPS.
         clip_model: a CLIP model's folder or Hub name, to add its scores.
@@ -72,7 +73,16 @@ def evaluate(
     judges: list[Callable[[Array, Array | None], Scores]] = []
     judges += [Lpips(lpips, torch.device(device))] if lpips else []
     judges += [Clip(clip_model, prompt, torch.device(device))] if clip_model else []
-    return means(clip_scores(path, source, Reading(**reading), judges, torch.device(device)))
+    return means(
+        clip_scores(
+            path,
+            source,
+            Reading(**reading),
+            spec_of(model or "cogvideox").fps,
+            judges,
+            torch.device(device),
+        )
+    )
 
 
 def means(rows: Iterable[Scores]) -> Scores:
@@ -93,12 +103,20 @@ def evaluate_noise(
         scores = whiteness(noise)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    if source is None and not given.get("camera"):
+    is_camera_alone = "camera" in settings and "source_bytes" not in settings
+    if source is None and not (given.get("camera") or is_camera_alone):
         return scores
+    if lacking := [
+        name for name, value in settings.items() if value == A_FILE and name not in given
+    ]:
+        raise ValueError(
+            f"{path}: it was made with --{lacking[0].replace('_', '-')}; give that too"
+        )
     recorded = {name: read(settings[name]) for name, read in RECORDED.items() if name in settings}
     size = noise.shape[2] * spec.spatial, noise.shape[3] * spec.spatial
-    shape: dict[str, Any] = {"size": size, "num_frames": (len(noise) - 1) * spec.temporal + 1}
-    driver = Reading(**recorded | given | shape).open(source, spec, CPU)
+    count = (len(noise) - 1) * spec.temporal + 1
+    reading = Reading(**recorded | given, num_frames=count if "duration" in recorded else None)
+    driver = reading.shaped(size, count).open(source, spec, CPU)
     steps = driver.steps(Plan(spec, size, driver.clip.count), CPU)
     # Two pixels to a cell would blur a layer's edge; four do not, and are a quarter to keep.
     flows = [
@@ -129,25 +147,27 @@ def clip_scores(
     path: Path,
     source: Path | None,
     reading: Reading,
+    usual_fps: float | None,
     judges: Sequence[Callable[[Array, Array | None], Scores]],
     device: torch.device,
 ) -> Iterator[Scores]:
     """Frame by frame, keeping none. With no source, the clip is judged along its own flow."""
     from flowwarp.metrics.likeness import psnr, ssim
 
-    clip = open_whole(path, stored_size(path))
+    clip = open_whole(path, shown_size(path))
     if clip.count < 2:
         raise ValueError(f"{path}: it has one frame, and so no motion")
     # A pixel to a cell and a frame to a step, so that flows come as the clip's own frames do.
-    fps = (clip.count - 1) / clip.seconds if clip.seconds else None
-    plan = Plan(LatentSpec(1, 1, 1, fps=fps or 1), clip.size, clip.count, grid=1)
+    fps = (clip.count - 1) / clip.seconds if clip.seconds else usual_fps
+    plan = Plan(LatentSpec(1, 1, 1, fps=fps), clip.size, clip.count, grid=1)
     estimate = make_estimator(reading.flow, reading.raft_weights, reading.still_threshold, device)
     drivers: list[Driver] = [Estimated([clip], estimate)]
     if source is not None or reading.camera:
-        if fps is None and reading.fps is None and reading.duration is None:
-            reading = dataclasses.replace(reading, whole_clip=True)
-        shaped = dataclasses.replace(reading, size=clip.size, num_frames=clip.count)
-        drivers.append(shaped.open(source, plan.spec, device))
+        drivers.append(reading.shaped(clip.size, clip.count).open(source, plan.spec, device))
+        if drivers[1].clip.slowed:
+            warnings.warn(f"{source} is shorter than {path}, and was slowed down", stacklevel=1)
+    else:
+        reading.check_suits("with no --motion", "nothing")
     has_pictures = source is not None and kind_of(source) != "flows"
     references = drivers[-1].clip.read() if has_pictures else None
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from flowwarp.media.frames import Array
 from flowwarp.media.images import resize_image
-from flowwarp.motion.grey import pixel_grid
+from flowwarp.motion.grey import inside_bars, pixel_grid
 
 SIZE = 64, 96  # that frames are compared at, whatever their shape
 REACH = 24, 36  # pixels, of the search for a pan
@@ -28,6 +28,8 @@ def has_cut(greys: Sequence[Array]) -> bool:
 
 
 def is_cut(before: Array, after: Array) -> bool:
+    inside = inside_bars(before, after)
+    before, after = before[inside], after[inside]
     if cv2.norm(before, after, cv2.NORM_L1) < LEAST_CHANGE * before.size:
         return False
     first, second = resize_image(before, SIZE), resize_image(after, SIZE)

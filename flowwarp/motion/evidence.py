@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from flowwarp.media.frames import Array
-from flowwarp.motion.grey import pixel_grid
+from flowwarp.motion.grey import inside_bars, pixel_grid
 
 WINDOW = (5, 5)  # over which a flow's mismatch is averaged
 GAP = np.ones((11, 11), np.uint8)  # gaps this small in a moving region move with it
@@ -28,6 +28,15 @@ def keep_evident(flow: Array, first: Array, second: Array, threshold: float) -> 
     """
     if threshold == 0:
         return flow
+    # Black bars stand still, and would outvote a camera move.
+    inside, kept = inside_bars(first, second), np.zeros_like(flow)
+    kept[inside] = evident(
+        np.ascontiguousarray(flow[inside]), first[inside], second[inside], threshold
+    )
+    return kept
+
+
+def evident(flow: Array, first: Array, second: Array, threshold: float) -> Array:
     height, width = first.shape
     grid = pixel_grid(height, width)
     before, after = (cv2.GaussianBlur(f.astype(np.float32), (3, 3), 0) for f in (first, second))

@@ -110,7 +110,7 @@ class FlowSequence:
                 )
         self.used = excerpt.frames(path, self.forward.gaps + 1, count)
         self.trimmed = self.used.stop <= self.forward.gaps
-        self.slowed = excerpt.is_short(len(self.used), count)
+        self.slowed = excerpt.lacks_frames(self.used, count)
         self.shape: tuple[int, ...] | None = None
         self.recent: dict[object, Flow] = {}  # a slowed flow serves several steps, both ways
 

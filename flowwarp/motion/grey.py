@@ -11,6 +11,8 @@ from flowwarp.media.frames import Array
 from flowwarp.media.images import resize_image
 from flowwarp.motion.fields import pixel_positions
 
+BLACK = 20  # grey levels, at most
+
 
 def small_grey(frame: Array, size: tuple[int, int]) -> Array:
     grey = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
@@ -22,7 +24,22 @@ def small_grey(frame: Array, size: tuple[int, int]) -> Array:
     return resize_image(grey, size)
 
 
-@functools.lru_cache(maxsize=2)
+def inside_bars(first: Array, second: Array) -> tuple[slice, slice]:
+    """The rows and columns within the black bars that both grey frames have on opposite sides."""
+    if max(first[0, 0], first[-1, -1], second[0, 0], second[-1, -1]) > BLACK:
+        return slice(None), slice(None)
+
+    def inside(is_lit: Array) -> slice:
+        before, after = int(is_lit.argmax()), int(is_lit[::-1].argmax())
+        bar = max(before, after) + 1  # shrinking blends a bar with the next line
+        is_bar = min(before, after) > 0 and abs(before - after) <= 1 and bar < 0.4 * len(is_lit)
+        return slice(bar, -bar) if is_bar else slice(None)
+
+    lit = np.maximum(first, second) > BLACK
+    return inside(lit.max(1)), inside(lit.max(0))
+
+
+@functools.lru_cache(maxsize=4)
 def pixel_grid(height: int, width: int) -> Array:
     """[h, w, 2], with each pixel's own (x, y)."""
     return to_opencv(pixel_positions(height, width, "cpu")[None])

@@ -1,6 +1,7 @@
 """Go-with-the-Flow's output folder, which has a frame of latent noise for every video frame."""
 
 import contextlib
+import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -18,7 +19,18 @@ from flowwarp.noise.latents import Plan, Reduction, pool, reduce_in_time
 from flowwarp.noise.presets import LatentSpec
 
 FLOWS, CLIP, FIRST_FRAME = "flows_dxdy.npy", "input.mp4", "first_frame.png"
+RECORD = "flowwarp.json"  # ours: what a noise file has in its header
 CLIP_FPS = 12
+
+
+def read_record(folder: Path) -> dict[str, str]:
+    """Empty for a folder that the original wrote."""
+    if not (path := folder / RECORD).exists():
+        return {}
+    try:
+        return {name: str(value) for name, value in json.loads(path.read_bytes()).items()}
+    except (ValueError, AttributeError, RecursionError) as error:
+        raise ValueError(f"{path}: not a JSON object") from error
 
 
 def read_noises(path: Path, spec: LatentSpec, reduction: Reduction) -> Tensor:

@@ -17,6 +17,7 @@ from flowwarp.media.datasets import find_clips
 from flowwarp.media.files import atomic_folder, atomic_write, check_output
 from flowwarp.media.noise_file import read_settings, save_noise
 from flowwarp.motion.estimators import make_estimator
+from flowwarp.noise import gwtf
 from flowwarp.noise.driven import warp_driven
 from flowwarp.noise.field import choose_seed, named_seed
 from flowwarp.noise.latents import Plan
@@ -24,7 +25,7 @@ from flowwarp.noise.presets import PRESETS
 from flowwarp.noise.sources import Reading
 
 FORMATS = ("safetensors", "gwtf")
-RECORD = "flowwarp.json"  # in a gwtf folder, what a noise file has in its header
+A_FILE = "a file"  # as a setting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,11 +55,17 @@ class Job:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """What a noise file records. A file's name would tell of the machine, and is left out."""
+        """What a noise file records. A file's name would tell of the machine, and is hidden."""
         size, count = self.shape
-        flags = {name: v for name, v in vars(self.reading).items() if not isinstance(v, Path)}
-        fitting = {"size": "{}x{}".format(*size), "num_frames": count}
-        return {"model": self.model, **flags, **fitting, **self.options}
+        flags = vars(self.reading.shaped(size, count))
+        hidden = {name: A_FILE for name, value in flags.items() if isinstance(value, Path)}
+        return {
+            "model": self.model,
+            **flags,
+            **hidden,
+            "size": "{}x{}".format(*size),
+            **self.options,
+        }
 
     def run(
         self, source: Path | None, output: Path, seed: int, **extras: Any
@@ -78,8 +85,12 @@ class Job:
             return clip, noise
         with atomic_folder(output) as folder:
             noise = warp(gwtf_folder=folder)[0]
-            with atomic_write(folder / RECORD) as file:
-                file.write(json.dumps({name: str(v) for name, v in record.items()}).encode())
+            with atomic_write(folder / gwtf.RECORD) as file:
+                file.write(
+                    json.dumps(
+                        {name: str(v) for name, v in record.items() if v is not None}
+                    ).encode()
+                )
         return clip, noise
 
 
@@ -136,7 +147,7 @@ class Precomputation(Dataset[Result]):
         if not target.exists():
             return False
         is_folder = self.job.format == "gwtf"
-        stored = json.loads((target / RECORD).read_bytes()) if is_folder else read_settings(target)
+        stored = gwtf.read_record(target) if is_folder else read_settings(target)
         for name, value in (self.job.settings | ({"seed": seed} if self.is_seeded else {})).items():
             if stored.get(name, "None") != str(value):
                 raise ValueError(f"{target}: it was made with another {name}; delete it to redo it")

@@ -1,14 +1,14 @@
 """Whatever a command is given to take motion from: a clip, a scene, a camera move, or flows."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import torch
 
 from flowwarp.media.clips import open_path
-from flowwarp.media.files import IMAGE_SUFFIXES, existing_file
+from flowwarp.media.files import IMAGE_SUFFIXES
 from flowwarp.media.flow_files import ExrVectors
 from flowwarp.motion.estimators import STILL_THRESHOLD, make_estimator
 from flowwarp.noise.drivers import Driver, Estimated, Known
@@ -30,13 +30,15 @@ NEEDS = (
 
 def kind_of(path: Path | None) -> Kind:
     """An image, or nothing at all, is a scene that has yet to get its camera move."""
+    from flowwarp.media.images import is_animated
     from flowwarp.motion.flow_sequence import flow_paths
 
     if path is None or path.suffix.lower() == ".json":
         return "scene"
     if flow_paths(path):
         return "flows"
-    return "scene" if path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir() else "clip"
+    is_image = path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir()
+    return "scene" if is_image and not is_animated(path) else "clip"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +55,11 @@ class Reading(Timing):
     depth_model: str | None = None
     backward_flows: Path | None = None
     exr_vectors: ExrVectors | None = None
+
+    def shaped(self, size: tuple[int, int], num_frames: int) -> "Reading":
+        """For a result that was made with these flags, and came out at that size and length."""
+        duration = None if self.sets_length else self.duration
+        return replace(self, size=size, num_frames=num_frames, duration=duration)
 
     def check_suits(self, name: object, kind: str) -> None:
         for options, kinds, wording in NEEDS:
@@ -84,7 +91,7 @@ class Reading(Timing):
             scene = Scene(image=path, frames=frames)
         else:
             raise ValueError(
-                f"{path and existing_file(path)}: a still image has no motion; give it some with "
+                f"{path}: a still image has no motion; give it some with "
                 "--camera, or with `flowwarp edit`"
             )
         return self.applied_to(scene)

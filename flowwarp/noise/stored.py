@@ -55,5 +55,7 @@ def load_noise_settings(path: PathLike) -> dict[str, str]:
     """Read the settings stored with noise, such as "degradation" and "seed"."""
     if array := gwtf_array(Path(path)):
         existing_file(array)
-        return {"degradation": "0.0"}
+        settings = gwtf.read_record(array.parent) | {"degradation": "0.0"}
+        settings.pop("reduction", None)  # it has every frame, so any can be chosen
+        return settings
     return noise_file.read_settings(path)
