@@ -48,7 +48,7 @@ table1:
 	$(MAKE) bench BENCH=bench/test_table1.py
 
 bench-commands:
-	$(MAKE) bench BENCH="bench/test_cold.py bench/test_scenes.py bench/test_diffusion.py"
+	$(MAKE) bench BENCH="bench/test_cold.py bench/test_files.py::test_stages bench/test_scenes.py bench/test_diffusion.py"
 
 bench-docs: $(INSTALLED)
 	$(BIN)/python bench/report.py

@@ -80,6 +80,8 @@ def cells_of(table: str, entry: Entry) -> dict[str, object]:
             cells |= {"1 thread, ms": other, "Speed-up": other / ms}
         elif name == "copy on 1 thread":
             cells["A copy's speed-up"] = other / entry["beside"]["copy"]
+        elif table in ("Stages", "generate", "Keyframes", "finetune"):
+            cells[f"{name}, ms"] = other
         else:
             cells |= {f"{name}, ms": other, f"× {name}": ms / other}
     cells["Peak, MB"] = entry["peak_mb"] and round(entry["peak_mb"])
@@ -99,7 +101,7 @@ def entries(results: Results, table: str) -> list[Entry]:
     ]
 
 
-def describe(results: Results) -> str:
+def describe(results: Results, topic: str) -> str:
     machine = results["machine_info"]
     facts = [
         f"{machine['processor']}, {machine['cores']} cores, {machine['system']}",
@@ -110,12 +112,14 @@ def describe(results: Results) -> str:
         *(f"{name}: {outcome}" for name, outcome in results.get("checks", {}).items()),
         *(" ".join(peer.split()) for peer in machine["peers"]),
     ]
-    title = f"## {machine['gpu'] or 'CPU'}, {results['datetime'][:10]}"
+    title = "## " + ", ".join(
+        filter(None, (machine["gpu"] or "CPU", topic, results["datetime"][:10]))
+    )
     return "\n\n".join([title, "\n".join(f"- {fact}" for fact in facts)])
 
 
-def section(results: Results) -> str:
-    parts = [describe(results)]
+def section(results: Results, topic: str = "") -> str:
+    parts = [describe(results, topic)]
     for table, note in TABLES.items():
         if rows := [cells_of(table, entry) for entry in entries(results, table)]:
             parts += [f"### {table}", note, markdown_table(rows)]
@@ -169,7 +173,8 @@ def pages() -> dict[Path, str]:
         lambda found: f"{found[1]}{headlines(stored['cpu'])}\n{found[2]}",
         (ROOT / "README.md").read_text(encoding="utf-8"),
     )
-    page = "\n\n".join([opening, *map(section, stored.values())]) + "\n"
+    sections = (section(results, name.partition("cpu-")[2]) for name, results in stored.items())
+    page = "\n\n".join([opening, *sections]) + "\n"
     return {ROOT / "docs/benchmarks.md": page, ROOT / "README.md": readme}
 
 

@@ -81,6 +81,8 @@ def test_cold(timer: Timer, inputs: Path, monkeypatch: pytest.MonkeyPatch, name:
         return measure(*JOBS[name])
 
     monkeypatch.chdir(inputs)
+    if name in ("`--help`", "`import flowwarp`"):  # small differences of two unsteady times
+        timer.seconds *= 40
     beside = {"`import torch`": lambda: run("-c", "import torch")}
     timer(
         "From a cold start", {"Job": name}, lambda: fresh(run), None, beside, lambda: fresh(peak_of)
