@@ -10,7 +10,6 @@ from inputs import frames_of, real_flows, scene_with
 from timing import Timer, peak_of, run
 
 import flowwarp
-from flowwarp.media.video import write_video
 
 pytestmark = pytest.mark.cpu
 
@@ -56,6 +55,8 @@ JOBS = {name: ["-m", "flowwarp", *line.split()] for name, line in COMMANDS.items
 
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory: pytest.TempPathFactory, pytestconfig: pytest.Config) -> Path:
+    from flowwarp.media.video import write_video  # the GPU runs do without PyAV
+
     folder, video = tmp_path_factory.mktemp("cold"), (pytestconfig.option.video or [None])[0]
     frames = frames_of(video, (720, 1280), 49)
     write_video(folder / "720p.mp4", frames, 8)

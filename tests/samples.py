@@ -1,6 +1,8 @@
 """Flows, clips and statistics that several test files share."""
 
 import math
+import subprocess
+import sys
 from fractions import Fraction
 
 import numpy as np
@@ -133,3 +135,10 @@ def write_exr(path, channels, **header):
 
     planes = {name: np.ascontiguousarray(plane, np.float32) for name, plane in channels.items()}
     OpenEXR.File({"type": OpenEXR.scanlineimage, **header}, planes).write(str(path))
+
+
+def started(*arguments, **pipes):
+    """flowwarp in a new process that heeds Ctrl-C, which a background job's children ignore."""
+    code = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+    code += "from flowwarp.cli import main; main()"
+    return subprocess.Popen([sys.executable, "-c", code, *arguments], text=True, **pipes)

@@ -9,7 +9,6 @@ import shlex
 import shutil
 import signal
 import subprocess
-import sys
 import threading
 import urllib.request
 from pathlib import Path
@@ -18,7 +17,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from samples import texture
+from samples import started, texture
 
 import flowwarp
 from flowwarp.cli import main
@@ -133,8 +132,7 @@ def test_the_prompt_stays_one_word_of_the_command(client):
 
 
 def test_the_command_serves_on_loopback_until_it_is_interrupted():
-    command = [sys.executable, "-m", "flowwarp", "edit", "photo.png", "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as editor:
+    with started("edit", "photo.png", "--port", "0", stdout=subprocess.PIPE) as editor:
         try:
             address = re.search(r"http://127\.0\.0\.1:\S+", editor.stdout.readline())[0]
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))

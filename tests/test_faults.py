@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from samples import panning, write_clip
+from samples import panning, started, write_clip
 
 from flowwarp.cli import main
 
@@ -57,8 +57,7 @@ def test_a_full_disk(capsys, flags, name):
 )
 def test_a_signal(sent):
     flags = "warp clip.mp4 -o noise.safetensors --preview preview.mp4 --num-frames 2001"
-    command = [sys.executable, "-m", "flowwarp", *flags.split()]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as job:
+    with started(*flags.split(), stderr=subprocess.PIPE) as job:
         while not any(path.stat().st_size for path in Path().glob(".flowwarp-*/*")):
             assert job.poll() is None
             time.sleep(0.02)

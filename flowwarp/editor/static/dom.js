@@ -26,7 +26,11 @@ export function drag(move, end = () => {}) {
     listening.abort();
     end(event);
   };
-  for (const [name, listener] of [["pointermove", move], ["pointerup", finish], ["pointercancel", finish]]) {
+  for (const [name, listener] of [
+    ["pointermove", move],
+    ["pointerup", finish],
+    ["pointercancel", finish],
+  ]) {
     addEventListener(name, listener, { signal: listening.signal });
   }
 }

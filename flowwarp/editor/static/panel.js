@@ -30,7 +30,10 @@ function control([name, [label, min, max, step]]) {
   let gesture = {};
   slider.addEventListener("input", () => setPose({ [name]: slider.valueAsNumber }, gesture));
   slider.addEventListener("change", () => (gesture = {}));
-  number.addEventListener("change", () => number.value && setPose({ [name]: number.valueAsNumber }));
+  number.addEventListener(
+    "change",
+    () => number.value && setPose({ [name]: number.valueAsNumber }),
+  );
   return html("label", {}, label, slider, number);
 }
 
@@ -46,41 +49,62 @@ export function drawPanel() {
   const controls = isCamera ? SHOT : LAYER;
   if (shown !== controls) byId("pose").replaceChildren(...Object.entries(controls).map(control));
   shown = controls;
-  for (const input of byId("pose").querySelectorAll("input")) show(input, rounded(pose[input.name], 3));
-  byId("pose-title").textContent = `${nameOf(track)} at frame ${state.frame}${key ? ", a key" : ""}`;
+  for (const input of byId("pose").querySelectorAll("input"))
+    show(input, rounded(pose[input.name], 3));
+  byId("pose-title").textContent =
+    `${nameOf(track)} at frame ${state.frame}${key ? ", a key" : ""}`;
 
   const index = state.scene.layers.indexOf(track);
   byId("layer-tools").hidden = isCamera;
   show(byId("name"), track.name ?? "");
-  Object.assign(byId("outline"), { disabled: !track.polygon, ariaPressed: state.mode === "outline" });
+  Object.assign(byId("outline"), {
+    disabled: !track.polygon,
+    ariaPressed: state.mode === "outline",
+  });
   byId("raise").disabled = index === state.scene.layers.length - 1;
   byId("lower").disabled = index === 0;
   const isReached = key && key !== track.keys[0];
   Object.assign(byId("ease"), { disabled: !isReached, value: key?.ease ?? "linear" });
-  Object.assign(byId("path"), { disabled: track.keys.length < 3, value: track.keys.some((k) => k.path === "smooth") ? "smooth" : "straight" });
+  Object.assign(byId("path"), {
+    disabled: track.keys.length < 3,
+    value: track.keys.some((k) => k.path === "smooth") ? "smooth" : "straight",
+  });
   byId("unkey").disabled = !key;
   byId("depth").hidden = !isCamera || Boolean(track.depth || track.inverse_depth);
-  byId("depth").textContent = "The image moves as a flat picture. For parallax, start the editor with --depth or --depth-model.";
+  byId("depth").textContent =
+    "The image moves as a flat picture. For parallax, start the editor with --depth or --depth-model.";
 }
 
 export function removeKey() {
-  if (selected()) edit((scene) => (selected(scene).keys = selected(scene).keys.filter(({ frame }) => frame !== state.frame)));
+  if (selected())
+    edit(
+      (scene) =>
+        (selected(scene).keys = selected(scene).keys.filter(({ frame }) => frame !== state.frame)),
+    );
 }
 
 function reorder(by) {
   edit((scene) => {
     const from = scene.layers.indexOf(selected(scene));
-    scene.layers.splice(clamp(from + by, 0, scene.layers.length - 1), 0, ...scene.layers.splice(from, 1));
+    scene.layers.splice(
+      clamp(from + by, 0, scene.layers.length - 1),
+      0,
+      ...scene.layers.splice(from, 1),
+    );
   });
 }
 
 let naming = {};
 byId("name").onfocus = () => (naming = {});
-byId("name").oninput = ({ target }) => edit((scene) => (selected(scene).name = target.value), naming);
+byId("name").oninput = ({ target }) =>
+  edit((scene) => (selected(scene).name = target.value), naming);
 byId("outline").onclick = () => update({ mode: state.mode === "outline" ? "move" : "outline" });
 byId("raise").onclick = () => reorder(1);
 byId("lower").onclick = () => reorder(-1);
-byId("remove").onclick = () => edit((scene) => scene.layers.splice(scene.layers.indexOf(selected(scene)), 1));
-byId("ease").onchange = ({ target }) => edit((scene) => (keyAt(selected(scene)).ease = target.value));
-byId("path").onchange = ({ target }) => edit((scene) => selected(scene).keys.forEach((key) => (key.path = target.value)));
+byId("remove").onclick = () =>
+  edit((scene) => scene.layers.splice(scene.layers.indexOf(selected(scene)), 1));
+byId("ease").onchange = ({ target }) =>
+  edit((scene) => (keyAt(selected(scene)).ease = target.value));
+byId("path").onchange = ({ target }) =>
+  edit((scene) => selected(scene).keys.forEach((key) => (key.path = target.value)));
 byId("unkey").onclick = removeKey;

@@ -5,9 +5,12 @@ export async function ask(route, body, method = "POST") {
   const headers = isFile ? {} : { "Content-Type": "application/json" };
   const options = body ? { method, headers, body: isFile ? body : JSON.stringify(body) } : {};
   const response = await fetch(route, options).catch(() => {
-    throw new Error("flowwarp edit cannot be reached. This browser keeps your work until it is back.");
+    throw new Error(
+      "flowwarp edit cannot be reached. This browser keeps your work until it is back.",
+    );
   });
-  if (!response.ok) throw Object.assign(new Error(await response.text()), { status: response.status });
+  if (!response.ok)
+    throw Object.assign(new Error(await response.text()), { status: response.status });
   return response;
 }
 
@@ -41,7 +44,14 @@ export class Reel {
   // `count` is how many of its frames differ.
   show(scene, frame, count) {
     const text = JSON.stringify(scene);
-    if (text !== this.text) Object.assign(this, { text, scene, frames: new Map(), failed: false, edited: performance.now() });
+    if (text !== this.text)
+      Object.assign(this, {
+        text,
+        scene,
+        frames: new Map(),
+        failed: false,
+        edited: performance.now(),
+      });
     Object.assign(this, { frame: frame % count, count });
     if (this.frames.has(this.frame)) this.draw(this.frames.get(this.frame));
     this.fill();

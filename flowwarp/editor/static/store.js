@@ -7,7 +7,16 @@ opening.catch(({ message }) => (document.body.textContent = message));
 export const info = await (await opening).json();
 export const CAMERA = "camera";
 const LAYER_REST = { x: 0, y: 0, rotate: 0, scale: 1 };
-const CAMERA_REST = { pan: 0, tilt: 0, roll: 0, zoom: 1, dolly: 0, truck: 0, pedestal: 0, orbit: 0 };
+const CAMERA_REST = {
+  pan: 0,
+  tilt: 0,
+  roll: 0,
+  zoom: 1,
+  dolly: 0,
+  truck: 0,
+  pedestal: 0,
+  orbit: 0,
+};
 const DRAFT = `flowwarp:${info.id}`;
 
 let lastId = 0;
@@ -93,7 +102,9 @@ export function poseOf(track, frame = state.frame) {
   const values = key
     ? Object.keys(rest).map((name) => ({ ...key, x: key.move?.[0], y: key.move?.[1] })[name])
     : (state.layout.get(track.id)?.poses[frame] ?? []);
-  return Object.fromEntries(Object.entries(rest).map(([name, usual], n) => [name, values[n] ?? usual]));
+  return Object.fromEntries(
+    Object.entries(rest).map(([name, usual], n) => [name, values[n] ?? usual]),
+  );
 }
 
 // Makes a key at this frame if there is none. A track's first key also gets one to start from.
@@ -118,7 +129,9 @@ export function select(id) {
 const lay = latest(async () => {
   const { scene, prompt } = state;
   try {
-    const { layers, camera, command } = await (await ask("layout", { scene: stored(scene), prompt })).json();
+    const { layers, camera, command } = await (
+      await ask("layout", { scene: stored(scene), prompt })
+    ).json();
     const pairs = scene.layers.map((layer, n) => [layer.id, layers[n]]);
     update({ layout: new Map([...pairs, [CAMERA, camera]]), command });
   } catch (error) {
@@ -147,7 +160,8 @@ function keepDraft() {
   const isEdited = !isSaved() && (state.past.length || state.future.length);
   const draft = JSON.stringify({ prompt, points, revision, scene: isEdited ? stored() : null });
   const shared = localStorage.getItem(DRAFT);
-  if (isEdited || shared === sessionStorage.getItem(DRAFT) || !JSON.parse(shared)?.scene) localStorage.setItem(DRAFT, draft);
+  if (isEdited || shared === sessionStorage.getItem(DRAFT) || !JSON.parse(shared)?.scene)
+    localStorage.setItem(DRAFT, draft);
   sessionStorage.setItem(DRAFT, draft);
 }
 
@@ -160,7 +174,8 @@ export function restore() {
     const { depth, inverse_depth } = state.scene.camera;
     const edited = opened({ ...scene, camera: { ...scene.camera, depth, inverse_depth } });
     Object.assign(state, { past: [state.scene], scene: edited, revision });
-    if (revision !== info.revision) state.error = `This is your unsaved work, but ${info.name} has changed since. Undo shows the file.`;
+    if (revision !== info.revision)
+      state.error = `This is your unsaved work, but ${info.name} has changed since. Undo shows the file.`;
   }
   const isEmpty = !state.scene.layers.length && !state.scene.camera.keys.length;
   const mode = isEmpty || typed.points?.length ? "draw" : "move";

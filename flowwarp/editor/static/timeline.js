@@ -1,7 +1,18 @@
 // The playhead, and a lane of keys for each layer and for the camera.
 
 import { byId, clamp, drag, html } from "./dom.js";
-import { CAMERA, edit, info, keyAt, lastFrame, select, selected, state, tracks, update } from "./store.js";
+import {
+  CAMERA,
+  edit,
+  info,
+  keyAt,
+  lastFrame,
+  select,
+  selected,
+  state,
+  tracks,
+  update,
+} from "./store.js";
 
 const ruler = byId("ruler");
 let scrolledTo = null;
@@ -25,13 +36,21 @@ export function drawTimeline() {
   const now = at(state.frame, { class: "now" }, state.frame);
   ruler.replaceChildren(...ticks.map((frame) => at(frame, { class: "tick" }, frame)), now);
   const lanes = tracks().map((track) => {
-    const keys = track.keys.map(({ frame }) => at(frame, { class: "diamond", "data-key": frame, title: "Drag to retime" }));
+    const keys = track.keys.map(({ frame }) =>
+      at(frame, { class: "diamond", "data-key": frame, title: "Drag to retime" }),
+    );
     const strip = html("div", { class: "track" }, at(state.frame, { class: "playhead" }), ...keys);
     const kind = track.id === state.selected ? "lane selected" : "lane";
-    return html("div", { class: kind, "data-id": track.id }, html("span", {}, nameOf(track)), strip);
+    return html(
+      "div",
+      { class: kind, "data-id": track.id },
+      html("span", {}, nameOf(track)),
+      strip,
+    );
   });
   byId("rows").replaceChildren(...lanes);
-  if (scrolledTo !== state.selected) byId("rows").querySelector(".selected")?.scrollIntoView({ block: "nearest" });
+  if (scrolledTo !== state.selected)
+    byId("rows").querySelector(".selected")?.scrollIntoView({ block: "nearest" });
   scrolledTo = state.selected;
   byId("play").textContent = state.playing ? "Pause" : "Play";
   if (document.activeElement !== byId("length")) byId("length").value = state.scene.frames;
@@ -64,17 +83,24 @@ byId("timeline").addEventListener("pointerdown", (event) => {
 });
 
 // The keys keep their share of the length. Of two that meet, the later stays.
-Object.assign(byId("length"), { min: info.stride + 1, step: info.stride }).addEventListener("change", ({ target }) => {
-  const last = info.stride * clamp(Math.round((target.value - 1) / info.stride), 1, 2000 / info.stride);
-  const scaled = (frame) => Math.round((frame * last) / Math.max(lastFrame(), 1));
-  const frame = scaled(state.frame);
-  edit((scene) => {
-    for (const track of tracks(scene)) {
-      const moved = track.keys.map((key) => [scaled(key.frame), { ...key, frame: scaled(key.frame) }]);
-      track.keys = [...new Map(moved).values()];
-    }
-    scene.frames = last + 1;
-  });
-  target.value = last + 1;
-  update({ frame });
-});
+Object.assign(byId("length"), { min: info.stride + 1, step: info.stride }).addEventListener(
+  "change",
+  ({ target }) => {
+    const last =
+      info.stride * clamp(Math.round((target.value - 1) / info.stride), 1, 2000 / info.stride);
+    const scaled = (frame) => Math.round((frame * last) / Math.max(lastFrame(), 1));
+    const frame = scaled(state.frame);
+    edit((scene) => {
+      for (const track of tracks(scene)) {
+        const moved = track.keys.map((key) => [
+          scaled(key.frame),
+          { ...key, frame: scaled(key.frame) },
+        ]);
+        track.keys = [...new Map(moved).values()];
+      }
+      scene.frames = last + 1;
+    });
+    target.value = last + 1;
+    update({ frame });
+  },
+);
