@@ -57,8 +57,7 @@ def restyle(
 
     options.check_video_output(output, video)
     seed, clip = choose_seed(seed), open_whole(video, shown_size(video))
-    own_fps = (clip.count - 1) / clip.seconds if clip.seconds else FOLDER_FPS
-    rate = check_fps(own_fps if fps is None else fps)
+    rate = check_fps((clip.fps or FOLDER_FPS) if fps is None else fps)
     if size and (size[0] % 2 or size[1] % 2):
         raise click.UsageError("--size must be even, as H.264 asks")
     arguments = {name: value for name, value in given.items() if value is not None}

@@ -33,6 +33,11 @@ class Clip:
     trimmed: bool = False  # the source goes on after the last frame
     slowed: bool = False  # it ends well before its frames would, at their rate
 
+    @property
+    def fps(self) -> float | None:
+        """The rate of its frames on the source's clock."""
+        return (self.count - 1) / self.seconds if self.seconds else None
+
 
 @dataclass(frozen=True)
 class Excerpt:

@@ -158,8 +158,7 @@ def clip_scores(
     if clip.count < 2:
         raise ValueError(f"{path}: it has one frame, and so no motion")
     # A pixel to a cell and a frame to a step, so that flows come as the clip's own frames do.
-    fps = (clip.count - 1) / clip.seconds if clip.seconds else usual_fps
-    plan = Plan(LatentSpec(1, 1, 1, fps=fps), clip.size, clip.count, grid=1)
+    plan = Plan(LatentSpec(1, 1, 1, fps=clip.fps or usual_fps), clip.size, clip.count, grid=1)
     estimate = make_estimator(reading.flow, reading.raft_weights, reading.still_threshold, device)
     drivers: list[Driver] = [Estimated([clip], estimate)]
     if source is not None or reading.camera:

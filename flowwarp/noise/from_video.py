@@ -32,13 +32,17 @@ class Timing:
     def excerpt(self, spec: LatentSpec) -> Excerpt:
         if self.whole_clip and self.duration is not None:
             raise ValueError("ask for the whole clip or for a duration, and not both")
-        duration = None if self.sets_length else self.duration
         fps = spec.fps if self.fps is None else self.fps
-        return Excerpt(self.start, math.inf if self.whole_clip else duration, fps)
+        return Excerpt(self.start, math.inf if self.whole_clip else self.span, fps)
 
     @property
     def sets_length(self) -> bool:
         return self.num_frames is None and None not in (self.duration, self.fps)
+
+    @property
+    def span(self) -> float | None:
+        """The seconds to spread the frames over, unless they come at a rate."""
+        return None if self.sets_length else self.duration
 
     def length(self, spec: LatentSpec) -> int | None:
         """A duration and a rate together give the longest valid length that they have room for."""

@@ -27,7 +27,7 @@ def previewing(
     if plan.steps == 0:
         raise ValueError("a preview needs more than one frame")
     field, size = shown_field(plan, seed), panel_size(clip.size)
-    fps = (clip.count - 1) / clip.seconds if clip.seconds else plan.spec.fps or LEAST_FPS
+    fps = clip.fps or plan.spec.fps or LEAST_FPS
 
     with video_writer(path, (size[0], 3 * size[1]), min(max(fps, LEAST_FPS), MOST_FPS)) as write:
 

@@ -58,8 +58,7 @@ class Reading(Timing):
 
     def shaped(self, size: tuple[int, int], num_frames: int) -> "Reading":
         """For a result that was made with these flags, and came out at that size and length."""
-        duration = None if self.sets_length else self.duration
-        return replace(self, size=size, num_frames=num_frames, duration=duration)
+        return replace(self, size=size, num_frames=num_frames, duration=self.span)
 
     def check_suits(self, name: object, kind: str) -> None:
         for options, kinds, wording in NEEDS:

@@ -1,6 +1,7 @@
 """A scene's frames as rough pictures, for previews. Gaps are smeared over, not invented."""
 
 import functools
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -33,11 +34,8 @@ class Painter:
     @functools.cached_property
     def photo(self) -> Array:
         """On the stage's source grid."""
-        source, whole = self.stage.source, entire(self.stage.image_size)
-        scale = min(1, source.from_image[0, 0])
-        height, width = (max(1, round(side * scale)) for side in whole[2:])
-        matrix = source.from_image @ np.linalg.inv(Grid.over(whole, (height, width)).from_image)
-        small = resize_image(self.image, (height, width))
+        source = self.stage.source
+        small, matrix = shrunk_for(self.image, self.stage.image_size, source.from_image)
         return warped(small, matrix, source.whole, cv2.INTER_CUBIC, cv2.BORDER_REPLICATE)
 
     @functools.cached_property
@@ -52,8 +50,8 @@ class Painter:
         picture = cv2.remap(self.background, x, y, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
         height, width = stage.source.size
         gaps = ~((x > -1) & (x < width) & (y > -1) & (y < height))
-        if stage.nearness is not None and moment.shot.position.any():
-            gaps |= stage.depth_buffer(moment.shot) < 0
+        if moment.shot.position.any():
+            gaps |= moment.gaps
         return patched(picture, gaps)
 
     def frame(self, time: float) -> Array:
@@ -67,16 +65,18 @@ class Painter:
                 colours = warped(self.photo, matrix, box, cv2.INTER_LINEAR, cv2.BORDER_REPLICATE)
                 np.copyto(picture[box], colours, where=inside[..., None])
             else:
-                pasted, matrix = shrunk_for(cutout.picture, placed @ shift(*cutout.corners[0]))
+                pasted, matrix = shrunk_for(
+                    cutout.picture, cutout.picture.shape, placed @ shift(*cutout.corners[0])
+                )
                 rgba = warped(pasted, matrix, box, cv2.INTER_LINEAR, cv2.BORDER_CONSTANT)
                 shown = rgba[..., :3] + picture[box] * (1 - rgba[..., 3:] / np.float32(255))
                 picture[box] = shown.round().clip(0, 255)
         return picture
 
 
-def shrunk_for(rgba: Array, matrix: Array) -> tuple[Array, Array]:
-    """A picture, no finer than `matrix` shows it, and the matrix of its pixels."""
+def shrunk_for(picture: Array, size: Sequence[int], matrix: Array) -> tuple[Array, Array]:
+    """A picture that spans `size`, no finer than `matrix` shows it, and its pixels' matrix."""
     scale = min(1, np.hypot(*matrix[:2, 0]))
-    height, width = (max(1, round(side * scale)) for side in rgba.shape[:2])
-    own = Grid.over(entire(rgba.shape), (height, width))
-    return resize_image(rgba, (height, width)), matrix @ np.linalg.inv(own.from_image)
+    height, width = (max(1, round(side * scale)) for side in size[:2])
+    own = Grid.over(entire(size), (height, width))
+    return resize_image(picture, (height, width)), matrix @ np.linalg.inv(own.from_image)

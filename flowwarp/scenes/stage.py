@@ -25,6 +25,7 @@ LANDING, PULLING = (1 / 512 - 0.5, 0.5 - 1 / 512), (1 / 512,)
 class Moment(NamedTuple):
     shot: Shot
     nearness: Array | float  # of the background
+    gaps: Array | bool  # where the depth map shows nothing, and that was filled in
     labels: Array  # uint8, the topmost layer
     boxes: list[Box]  # of each layer
     placements: Array  # [layers, 3, 3], from where each was drawn onto the grid
@@ -63,9 +64,12 @@ class Stage:
                 holes[box] |= inside
         return holes
 
-    def depth_buffer(self, shot: Shot) -> Array:
-        assert self.nearness is not None
-        return depth.seen_from(self.nearness, self.rig.shot(None, self.source), shot)
+    def background(self, shot: Shot) -> tuple[Array | float, Array | bool]:
+        """A moment's nearness and gaps."""
+        if self.nearness is None:
+            return 1.0, False
+        seen = depth.seen_from(self.nearness, self.rig.shot(None, self.source), shot)
+        return depth.filled(seen), seen < 0
 
     def moment(self, time: float) -> Moment:
         found = self.recent.pop(time, None) or self.new_moment(time)
@@ -79,8 +83,7 @@ class Stage:
             box, inside = cutout.cover(placed, self.grid.size)
             np.copyto(labels[box], label, where=inside)
             boxes.append(box)
-        nearness = 1.0 if self.nearness is None else depth.filled(self.depth_buffer(shot))
-        return Moment(shot, nearness, labels, boxes, np.array(placements))
+        return Moment(shot, *self.background(shot), labels, boxes, np.array(placements))
 
     def flows(self, first: float, last: float) -> tuple[Array, Array]:
         """Forward, NaN where covered; and backward, NaN where uncovered. Each is [2, H, W]."""

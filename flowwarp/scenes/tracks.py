@@ -18,15 +18,15 @@ class Track:
 
     def __init__(self, keys: Sequence[Timing], kind: type[Timing]) -> None:
         keys = keys or [kind(frame=0)]
-        self.names = [name for name in kind.model_fields if name not in Timing.model_fields]
+        names = [name for name in kind.model_fields if name not in Timing.model_fields]
         self.frames = np.array([key.frame for key in keys], float)
-        self.poses = np.array([np.hstack([getattr(k, n) for n in self.names]) for k in keys], float)
+        self.poses = np.array([np.hstack([getattr(k, n) for n in names]) for k in keys], float)
         self.eases = np.array([EASES[key.ease] for key in keys])
-        widths = [np.size(getattr(keys[0], name)) for name in self.names]
-        can_curve = np.repeat([name not in FACTORS for name in self.names], widths)
+        widths = [np.size(getattr(keys[0], name)) for name in names]
+        can_curve = np.repeat([name not in FACTORS for name in names], widths)
         self.curves = np.outer([key.path == "smooth" for key in keys], can_curve)
 
-        # Catmull and Rom's speeds, except that a value which holds between two keys stays still.
+        # Catmull and Rom's speeds, except that a pose which two keys share stays still.
         index = np.arange(len(keys))
         before, after = np.maximum(index - 1, 0), np.minimum(index + 1, len(keys) - 1)
         spans = np.maximum(self.frames[after] - self.frames[before], 1)
