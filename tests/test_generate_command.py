@@ -187,6 +187,8 @@ def test_animatediff_is_put_together_from_an_image_model_and_a_motion_adapter(fo
         ("wan2.1", "--motion pure.safetensors --reduction blend", "its reduction is nearest"),
         ("wan2.1", "--motion loose.safetensors --degradation 0.2", "degradation 0.7 already"),
         ("wan2.1", "-o clip.mp4", "this is an input"),
+        ("wan2.1-i2v", "--image first.png -o first.png", "this is an input"),
+        ("wan2.1", "--keyframe 0=first.png -o first.png", "this is an input"),
         ("wan2.1", "-o out.gif", "must end in .mp4"),
         ("wan2.1", "--model .", "not a diffusers pipeline's folder"),
         ("wan2.1", "--keyframe first.png", "expected FRAME=IMAGE"),

@@ -122,7 +122,9 @@ def generate(
     """Generate a video that follows a clip or a scene, passes through given images, or both."""
     from flowwarp.media.video import write_video
 
-    options.check_video_output(output, motion, motion and motion / gwtf.CLIP)
+    options.check_video_output(
+        output, motion, motion and motion / gwtf.CLIP, image, *keyframes.values()
+    )
     reading = options.take_reading(arguments)
     if motion is None and not keyframes and not reading.camera:
         raise click.UsageError("give --motion, --camera or --keyframe")
