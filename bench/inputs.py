@@ -14,15 +14,15 @@ import torch
 from torch import Tensor
 
 import flowwarp
+from flowwarp.flow.estimators.grey import from_opencv
+from flowwarp.flow.fields import pixel_positions, resize_flow
+from flowwarp.media.arrays import Array
 from flowwarp.media.clips import open_frames
-from flowwarp.media.frames import Array
-from flowwarp.motion.fields import pixel_positions, resize_flow
-from flowwarp.motion.grey import from_opencv
 
 Size = tuple[int, int]
 PICTURES = Path(__file__).parents[1] / "examples/scenes"
 UHD = (2160, 3840)
-MOST_ESTIMATED = 1024  # rows; the flow of a taller frame is enlarged from this
+MAX_ESTIMATED = 1024  # rows; the flow of a taller frame is enlarged from this
 
 
 @functools.lru_cache(maxsize=2)
@@ -44,7 +44,7 @@ def real_flows(video: Path | None, size: Size, frames: int, count: int) -> Tenso
 
     They are unfiltered DIS flows: noisy, and so harder work than what warp_video passes on.
     """
-    shrink = math.ceil(size[0] / MOST_ESTIMATED)
+    shrink = math.ceil(size[0] / MAX_ESTIMATED)
     greens = frames_of(video, (size[0] // shrink, size[1] // shrink), frames)[:, 1].numpy()
     dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
     flows = [from_opencv(dis.calc(greens[t], greens[t + 1], None)) for t in range(count)]

@@ -36,20 +36,23 @@ COMMANDS = {
     "`evaluate`, noise": "evaluate noise.safetensors --motion 720p.mp4",
     "`evaluate`, 720p clip": "evaluate 720p.mp4 --motion 720p.mp4",
 }
-NOISE = "load_noise('noise.safetensors')"
+NOISE = "flowwarp.load_noise('noise.safetensors')"
 FUNCTIONS = {
     "`import flowwarp`": "",
-    "`read_video`, 4K": "read_video('4k.mp4')",
-    "`read_video`, 2,001 frames": "read_video('long.mp4')",
-    "`read_flow`": "read_flow('flows/0.flo')",
-    "`warp_flows`, 48 of 480×720": "warp_flows(torch.ones(48, 2, 480, 720))",
-    "`NoiseWarper`, one step of 4×64×64": "NoiseWarper(4, 64, 64).step(torch.ones(2, 64, 64))",
-    "`load_noise`, `degrade`, `save_noise`": f"save_noise('saved', degrade({NOISE}, 0.5))",
-    "`as_latents`": f"as_latents({NOISE}, 'cogvideox')",
+    "`read_video`, 4K": "flowwarp.read_video('4k.mp4')",
+    "`read_video`, 2,001 frames": "flowwarp.read_video('long.mp4')",
+    "`read_flow`": "flowwarp.read_flow('flows/0.flo')",
+    "`warp_flows`, 48 of 480×720": "flowwarp.warp_flows(torch.ones(48, 2, 480, 720))",
+    "`NoiseWarper`, one step of 4×64×64": (
+        "flowwarp.NoiseWarper(4, 64, 64).step(torch.ones(2, 64, 64))"
+    ),
+    "`load_noise`, `degrade`, `save_noise`": (
+        f"flowwarp.save_noise('saved', flowwarp.degrade({NOISE}, 0.5))"
+    ),
+    "`as_latents`": f"flowwarp.as_latents({NOISE}, 'cogvideox')",
 }
 JOBS = {name: ["-m", "flowwarp", *line.split()] for name, line in COMMANDS.items()} | {
-    name: ["-c", f"import torch; from flowwarp import *; {call}"]
-    for name, call in FUNCTIONS.items()
+    name: ["-c", f"import torch, flowwarp; {call}"] for name, call in FUNCTIONS.items()
 }
 
 

@@ -16,10 +16,10 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 import flowwarp
+from flowwarp.flow.estimators import STILL_THRESHOLD
+from flowwarp.flow.estimators.dis import Dis
+from flowwarp.flow.fields import FlowPair
 from flowwarp.media.clips import Excerpt, open_path
-from flowwarp.motion.dis import Dis
-from flowwarp.motion.estimators import STILL_THRESHOLD
-from flowwarp.motion.fields import Motion
 from flowwarp.noise.drivers import Estimated
 from flowwarp.noise.latents import Plan, warp_latents
 
@@ -42,7 +42,7 @@ def test_stages(timer: Timer, video: Path | None, sample: Path) -> None:
     clip, cpu = open_path(path, SIZE, FRAMES, Excerpt(fps=8)), torch.device("cpu")
     frames = list(clip.read())
 
-    def flow() -> list[Motion]:
+    def flow() -> list[FlowPair]:
         held = dataclasses.replace(clip, read=lambda: iter(frames))
         return [
             step.motion for step in Estimated([held], Dis(STILL_THRESHOLD, cpu)).steps(plan, cpu)

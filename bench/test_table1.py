@@ -10,9 +10,9 @@ from inputs import camera
 from timing import Timer
 
 import flowwarp
+from flowwarp.flow.fields import Flow, compose
+from flowwarp.flow.inverse import invert
 from flowwarp.metrics import BASELINES, ks_test, morans_i, motion_score
-from flowwarp.motion.fields import Flow, compose
-from flowwarp.motion.inverse import invert
 from flowwarp.noise.latents import GRID, pool
 
 MOVE = {"pan": 0.6 + 0.2j, "zoom": 1.01, "degrees": 0.3}  # for each frame

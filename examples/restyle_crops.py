@@ -21,9 +21,9 @@ from torch import Tensor
 
 import flowwarp
 from flowwarp.diffusion import load_image_pipeline, restyle
+from flowwarp.flow.fields import Flow, resize_flow
 from flowwarp.media.images import write_png
 from flowwarp.metrics import BASELINES, warping_error
-from flowwarp.motion.fields import Flow, resize_flow
 
 MODEL, SIZE = "google/ddpm-cifar10-32", (32, 32)
 SETTINGS = {"strength": 0.2, "num_inference_steps": 25}

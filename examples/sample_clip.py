@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
-from flowwarp.media.frames import Array
+from flowwarp.media.arrays import Array
 
 HEIGHT, WIDTH, FRAMES, FPS = 480, 720, 49, 16
 PAN, RADIUS = 2, 90  # pixels per frame, and pixels

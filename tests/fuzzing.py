@@ -23,8 +23,8 @@ from samples import panning, write_clip, write_exr
 
 import flowwarp
 from flowwarp.noise.driven import warp_driven
-from flowwarp.noise.sources import Reading
 from flowwarp.scenes import Renderer, Scene
+from flowwarp.sources import Reading
 
 SECONDS, BYTES = 20, 4 * 2**30  # for each input, and for the process
 SPEC = flowwarp.LatentSpec(2, 8, 4, size=(16, 24), num_frames=9, fps=8)

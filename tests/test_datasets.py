@@ -14,12 +14,12 @@ from samples import correlation, numbered, panning, write_clip
 from scipy import stats
 
 import flowwarp
-from flowwarp.diffusion import dataset
-from flowwarp.diffusion.recipe import Recipe
+from flowwarp.diffusion.training import dataset
+from flowwarp.diffusion.training.recipe import Recipe
 from flowwarp.media import video
 from flowwarp.media.clips import read_window
 from flowwarp.media.datasets import CaptionedClip, find_clips, read_dataset
-from flowwarp.noise.presets import Footage
+from flowwarp.spec import Footage
 
 ROWS = [("a.mp4", 'un café, "noir"'), ("more/b c.MOV", "two; three")]
 CSV = 'video,caption\na.mp4,"un café, ""noir"""\nmore/b c.MOV,two; three\n'

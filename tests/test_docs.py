@@ -13,7 +13,7 @@ from samples import panning, write_clip
 from tiny_pipelines import lora_file, text_to_image, wan
 
 import flowwarp.scenes
-from flowwarp.cli import commands, main
+from flowwarp.cli import COMMANDS, commands, main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -59,7 +59,9 @@ def test_its_code_runs(page):
             continue
         name, *flags = words[words.index("flowwarp") + 1 :]
         if re.search(r"--model \S+/|cuda", line):
-            commands.commands[name].make_parser(commands.make_context("", [name])).parse_args(flags)
+            commands.get_command(None, name).make_parser(
+                commands.make_context("", [name])
+            ).parse_args(flags)
         else:
             main([name, *flags])
     for code in blocks(page, "python"):
@@ -87,6 +89,6 @@ def test_the_reference_names_the_whole_interface():
         *flowwarp.__all__,
         *flowwarp.diffusion.__all__,
         *flowwarp.scenes.__all__,
-        *commands.commands,
+        *COMMANDS,
     )
     assert [name for name in names if not re.search(rf"`[^`\n]*\b{name}\b", text)] == []

@@ -13,9 +13,8 @@ from samples import panning, texture, uniform
 from torchvision.models.optical_flow import raft_small
 
 import flowwarp
-from flowwarp.media.frames import Frames
-from flowwarp.motion import raft
-from flowwarp.motion.estimators import STILL_THRESHOLD, make_estimator
+from flowwarp.flow.estimators import STILL_THRESHOLD, make_estimator, raft
+from flowwarp.media.images import Frames
 
 
 def estimate(frames, flow=None, weights=None, threshold=STILL_THRESHOLD):
@@ -125,7 +124,7 @@ def test_raft_takes_a_batch_of_clips_in_chunks(model, tmp_path, monkeypatch):
     safetensors.torch.save_file(model.state_dict(), tmp_path / "raft.safetensors")
     estimator = make_estimator("raft", tmp_path / "raft.safetensors", 0, torch.device("cpu"))
     groups, batches = [list(Frames(panning(2, 32, 32, dx))) for dx in (1, 2, 3)], []
-    monkeypatch.setattr(raft, "MOST_PAIRS", 2)
+    monkeypatch.setattr(raft, "MAX_PAIRS", 2)
     estimator.model.register_forward_pre_hook(lambda _, pair: batches.append(len(pair[0])))
     together = estimator(groups, (32, 32)).forward
     assert batches == [2, 1]

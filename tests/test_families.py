@@ -9,7 +9,7 @@ from tiny_pipelines import BUILDERS, FRAMES, SIZE, tiny
 import flowwarp
 from flowwarp.diffusion import generate
 from flowwarp.diffusion.families import all_families, family_of
-from flowwarp.diffusion.family import lay_out
+from flowwarp.spec import to_layout
 
 CLIP = panning(FRAMES, *SIZE, 1)
 each_pipeline = pytest.mark.parametrize("name", BUILDERS)
@@ -79,7 +79,7 @@ def test_clean_latents_are_on_the_scale_that_the_pipeline_decodes(name, monkeypa
     def replace(*arguments):
         latents = arguments[-1]
         (latents["latents"] if isinstance(latents, dict) else latents).copy_(
-            lay_out(clean, family.spec)
+            to_layout(clean, family.spec)
         )
         return {}
 
@@ -127,7 +127,7 @@ def test_a_first_latent_that_is_the_image_takes_no_noise_and_no_loss(name):
         for given in (noise, changed)
     ]
     assert losses[0] == losses[1]
-    image = lay_out(family.encode(CLIP[None, :1]), family.spec)
+    image = to_layout(family.encode(CLIP[None, :1]), family.spec)
     latents = call(family, noise, output_type="latent")
     first = latents[:, : image.shape[1]] if name == "ltx-i2v" else latents[:, :, :1]
     torch.testing.assert_close(first, image, atol=1e-4, rtol=1e-4)

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from samples import FLOWS, pixels, uniform, zoom
 
-from flowwarp.motion.fields import Flow, bilinear, compose, resize_flow
-from flowwarp.motion.inverse import invert, with_inverse
+from flowwarp.flow.fields import Flow, bilinear, compose, resize_flow
+from flowwarp.flow.inverse import invert, with_inverse
 
 SIZES = st.tuples(st.integers(1, 40), st.integers(1, 40))
 

@@ -17,9 +17,10 @@ from tiny_pipelines import BUILDERS, FRAMES, SIZE, tiny
 
 import flowwarp
 from flowwarp.cli import main
-from flowwarp.diffusion import finetune, generate, load_lora, loading, training
+from flowwarp.diffusion import finetune, generate, load_lora, loading
 from flowwarp.diffusion.families import family_of
-from flowwarp.diffusion.learner import Learner
+from flowwarp.diffusion.training import loop
+from flowwarp.diffusion.training.learner import Learner
 
 QUICK = {
     "size": SIZE,
@@ -49,7 +50,7 @@ def data(tmp_path):
 @pytest.fixture
 def learners(monkeypatch):
     made = []
-    monkeypatch.setattr(training, "Learner", lambda *a: made.append(Learner(*a)) or made[-1])
+    monkeypatch.setattr(loop, "Learner", lambda *a: made.append(Learner(*a)) or made[-1])
     return made
 
 
@@ -231,7 +232,9 @@ def test_an_error_comes_before_the_weights_load_and_changes_nothing(
         theirs.write_text("someone's")
     model, files = str(saved("wan2.1")), sorted(tmp_path.rglob("*"))
     capsys.readouterr()
-    monkeypatch.setattr(loading.Source, "load", lambda *_: pytest.fail("the weights were loaded"))
+    monkeypatch.setattr(
+        loading.Pretrained, "load", lambda *_: pytest.fail("the weights were loaded")
+    )
     with pytest.raises(SystemExit):
         main(
             ["finetune", "--model", model, "--data", "clips", "-o", "new", *flags(), *extra.split()]

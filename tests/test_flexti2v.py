@@ -11,12 +11,13 @@ from samples import correlation, texture, uniform
 from tiny_pipelines import BUILDERS, SIZE, predict_zero, tiny
 
 import flowwarp
-from flowwarp.diffusion import FlexTI2V, flexti2v, generate
+from flowwarp.diffusion import FlexTI2V, generate
 from flowwarp.diffusion.families import family_of
-from flowwarp.diffusion.family import laid_back, lay_out
-from flowwarp.diffusion.keyframes import Keyframes, by_latent_frame, moved_along, still_latents
-from flowwarp.motion.fields import Motion
+from flowwarp.flow.fields import FlowPair
 from flowwarp.noise.latents import Plan
+from flowwarp.spec import from_layout, to_layout
+from flowwarp.steering import flexti2v
+from flowwarp.steering.keyframes import Keyframes, by_latent_frame, moved_along, still_latents
 
 TEXT_TO_VIDEO = [name for name in BUILDERS if not name.endswith("i2v")]
 IMAGES = [texture(*SIZE, seed) for seed in range(3)]
@@ -145,14 +146,14 @@ def denoised(pipe, steps, **arguments):
 
     def look(_, args, kwargs):
         latents, timestep = args or (kwargs["hidden_states"], kwargs["timestep"])
-        seen.append((laid_back(latents.clone(), family.spec, *shape), timestep.max()[None]))
+        seen.append((from_layout(latents.clone(), family.spec, *shape), timestep.max()[None]))
 
     for name in family.denoisers:
         if getattr(pipe, name, None) is not None:
             getattr(pipe, name).register_forward_pre_hook(look, with_kwargs=True)
     options = {"num_inference_steps": steps, "guidance_scale": 1.0, "output_type": "latent"}
     end = generate(pipe, **CALL | options | arguments).frames
-    return seen, laid_back(end, family.spec, *shape)
+    return seen, from_layout(end, family.spec, *shape)
 
 
 @pytest.mark.parametrize("name", TEXT_TO_VIDEO)
@@ -189,7 +190,7 @@ def test_an_edit_survives_the_next_step_under_the_default_scheduler(name):
     seen, _ = denoised(pipe, 6, keyframes={0: IMAGES[0]}, **watching)
     assert len(ends) == 6
     for (shown, _), after in zip(seen, ends, strict=True):
-        laid = lay_out(shown, family_of(pipe).spec)
+        laid = to_layout(shown, family_of(pipe).spec)
         assert torch.cosine_similarity(laid.flatten(), after.flatten(), 0) > 0.9999
 
 
@@ -247,7 +248,7 @@ def test_a_later_image_is_encoded_as_a_later_frame_of_a_still_clip():
     torch.testing.assert_close(still_latents(family, IMAGES[0], 3), whole[[0, 1, 1]])
 
 
-RIGHTWARD = [Motion(uniform(8, 0, *SIZE)[None], uniform(-8, 0, *SIZE)[None])] * 4  # a cell a step
+RIGHTWARD = [FlowPair(uniform(8, 0, *SIZE)[None], uniform(-8, 0, *SIZE)[None])] * 4  # a cell a step
 
 
 def test_a_latent_moves_with_the_flow_both_ways_in_time():

@@ -15,7 +15,7 @@ import flowwarp
 from flowwarp import read_flow
 from flowwarp.cli import main
 from flowwarp.media.clips import Excerpt
-from flowwarp.motion.flow_sequence import FlowSequence
+from flowwarp.motion.given import FlowSequence
 
 
 @pytest.fixture(autouse=True)

@@ -216,7 +216,9 @@ def test_an_error_is_one_line_and_comes_before_the_weights_load(
     (folder / "cartridge.pkl").write_bytes(b"x")
     model, files = saved(name), sorted(folder.iterdir())
     capsys.readouterr()
-    monkeypatch.setattr(loading.Source, "load", lambda *_: pytest.fail("the weights were loaded"))
+    monkeypatch.setattr(
+        loading.Pretrained, "load", lambda *_: pytest.fail("the weights were loaded")
+    )
     line = f"--motion clip.mp4 --size 32x64 --num-frames 9 --prompt cat -o out.mp4 {flags}"
     with pytest.raises(SystemExit):
         main(["generate", "--model", str(model), *line.split()])

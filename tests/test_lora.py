@@ -44,7 +44,7 @@ def test_one_that_does_not_load_is_an_error_even_with_no_weights_in_the_model(
     tmp_path, saved, made_for, prefix, used_on, message
 ):
     lora_file(path := tmp_path / "lora.safetensors", made_for, prefix)
-    for pipe in (tiny(used_on), loading.Source(saved(used_on), False, None).outline()):
+    for pipe in (tiny(used_on), loading.Pretrained(saved(used_on), False, None).skeleton()):
         with pytest.raises(ValueError, match=f"lora.safetensors: .*{message}"):
             load_lora(pipe, path)
 
@@ -66,7 +66,7 @@ def test_a_text_encoders_weights_are_tried_and_scaled_too(tmp_path, saved):
     for half, shape in (("A", (2, 8)), ("B", (8, 2))):
         weights[f"text_encoder.text_model.{layer}.lora_{half}.weight"] = torch.randn(shape)
     safetensors.torch.save_file(weights, path)
-    load_lora(loading.Source(saved("animatediff"), False, None).outline(), path)
+    load_lora(loading.Pretrained(saved("animatediff"), False, None).skeleton(), path)
     load_lora(pipe := tiny("animatediff"), path, scale=0)
     assert set(pipe.get_list_adapters()) == {"unet", "text_encoder"}
     assert torch.equal(video(pipe), video(tiny("animatediff")))

@@ -9,8 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import flowwarp
 from flowwarp.kernels import backends
-from flowwarp.media.frames import on_host
-from flowwarp.media.images import fit_image
+from flowwarp.media.images import fit_image, on_host
 
 
 class Traffic(TorchDispatchMode):

@@ -188,7 +188,10 @@ def test_importing_loads_nothing_heavy(tmp_path):
         "print(*{name.split('.')[0] for name in set(sys.modules) - before})",
         tmp_path,
     )
-    assert set(done.stdout.split()) - {"torch", "numpy"} - sys.stdlib_module_names == {"flowwarp"}
+    assert set(done.stdout.split()) - {"torch", "numpy"} - sys.stdlib_module_names == {
+        "flowwarp",
+        "lazy_loader",
+    }
 
 
 def test_the_commands_help_loads_nothing_heavy_either(tmp_path):

@@ -14,9 +14,9 @@ from samples import correlation, numbered, panning, texture, write_clip
 import flowwarp
 from flowwarp import LatentSpec, read_video, warp_video
 from flowwarp.cli import main
+from flowwarp.flow.estimators.cuts import has_cut
 from flowwarp.media import video
 from flowwarp.media.clips import open_whole, shown_size
-from flowwarp.motion.cuts import has_cut
 
 SPEC = LatentSpec(16, 8, 4, size=(64, 96), num_frames=9, fps=8)
 FRAMES = panning(9, 64, 96, 2)

@@ -20,8 +20,9 @@ from tiny_pipelines import (
 
 import flowwarp
 from flowwarp.cli import main
-from flowwarp.diffusion import framewise, restyle
-from flowwarp.media.containers import frame_times
+from flowwarp.diffusion import restyle
+from flowwarp.diffusion.restyling import framewise
+from flowwarp.media.video import frame_times
 from flowwarp.metrics import warping_error
 
 CLIP = panning(3, 32, 64, 8)  # a latent cell a frame

@@ -15,7 +15,7 @@ from samples import assert_white, correlation, pixels, texture
 
 from flowwarp import LatentSpec, read_video, warp_scene
 from flowwarp.metrics import warping_error
-from flowwarp.noise.field import Field
+from flowwarp.noise.state import NoiseState
 from flowwarp.scenes import Camera, CameraKey, Key, Layer, Renderer, Scene
 from flowwarp.scenes.layers import fill_polygon
 from flowwarp.scenes.tracks import Track
@@ -190,7 +190,7 @@ def test_a_layers_noise_never_mixes_with_the_backgrounds(dx, dy, rotate, scale):
     layer = dragged(square(70, 40, 48), move=(dx, dy), rotate=rotate, scale=scale)
     renderer = Renderer(scene(layer, pan=3), SIZE)
     inside = [torch.from_numpy(renderer.stage(SIZE).moment(n).labels > 0) for n in range(9)]
-    field = Field.start((1, 1, *SIZE), 0, "cpu")
+    field = NoiseState.start((1, 1, *SIZE), 0, "cpu")
     for frame in range(8):
         # NaN marks all that a source's noise has a part in.
         moved = field._replace(noise=field.noise.where(inside[frame], math.nan))

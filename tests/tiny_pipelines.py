@@ -11,7 +11,7 @@ import torch
 import transformers
 
 from flowwarp.diffusion.families import family_of
-from flowwarp.diffusion.learner import TARGETS
+from flowwarp.diffusion.training.learner import TARGETS
 
 WORDS = ["<pad>", "</s>", "<unk>", "<image>", "<|end_header_id|>", "a", "red", "blue", "cat"]
 TEXT = 8  # the width of every text encoder

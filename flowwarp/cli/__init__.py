@@ -1,31 +1,51 @@
 """The `flowwarp` command."""
 
+import pkgutil
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
-from flowwarp.cli.doctor import doctor
-from flowwarp.cli.edit import edit
-from flowwarp.cli.evaluate import evaluate
-from flowwarp.cli.finetune import finetune
-from flowwarp.cli.generate import generate
-from flowwarp.cli.restyle import restyle
-from flowwarp.cli.warp import warp
 from flowwarp.version import __version__
 
 INTERRUPTED = 130  # as shells report Ctrl-C
+COMMANDS = {
+    "warp": "Turn a clip, a scene or flows into noise, or into a motion file.",
+    "generate": "Generate a video that follows a motion or passes through images.",
+    "finetune": "Train a LoRA so that a video model follows warped noise.",
+    "restyle": "Redraw or upscale a video with an image model.",
+    "edit": "Drag parts of an image and move the camera, in a browser.",
+    "evaluate": "Score noise or a generated video against its motion.",
+    "doctor": "Show which versions and backends are installed.",
+}
+
+
+class LazyGroup(click.Group):
+    """Imports a command only when it is run, so that `--help` and each command start quickly."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> Any:
+        return (
+            pkgutil.resolve_name(f"{__name__}.{cmd_name}:{cmd_name}")
+            if cmd_name in COMMANDS
+            else None
+        )
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(COMMANDS.items())
 
 
 @click.group(
-    commands=[warp, generate, finetune, restyle, edit, evaluate, doctor],
-    context_settings={"help_option_names": ["-h", "--help"]},
+    cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "show_default": True}
 )
 @click.version_option(__version__, prog_name="flowwarp")
 def commands() -> None:
-    """Gaussian noise that follows motion, for video diffusion models."""
+    """Make Gaussian noise that follows motion, and use it to steer video diffusion models."""
 
 
 def report(kind: str, message: object) -> None:

@@ -4,26 +4,27 @@ import contextlib
 import errno
 import io
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 import numpy as np
 
 from flowwarp.cli import options
+from flowwarp.editor.document import Document, keep_beside
+from flowwarp.editor.server import listen
+from flowwarp.editor.views import Views
 from flowwarp.media.files import check_output
-from flowwarp.noise.field import choose_seed
-from flowwarp.noise.presets import PRESETS
-from flowwarp.noise.sources import Reading
-
-if TYPE_CHECKING:
-    from flowwarp.scenes import Scene
+from flowwarp.noise.seeds import choose_seed
+from flowwarp.scenes import Scene, estimate_depth
+from flowwarp.sources import Reading
+from flowwarp.spec import PRESETS
 
 USUAL_PORT = 8765
 # The only preset for which a LoRA that follows warped noise has been released.
 MODELS = {"cogvideox": ("THUDM/CogVideoX-5b-I2V", "I2V5B_final_i38800_nearest")}
 
 
-@click.command(context_settings={"show_default": True})
+@click.command()
 @click.argument("source", type=options.FILE)
 @click.option("-o", "--output", type=options.FILE, help="For an image. Default: scene.json.")
 @options.preset_option
@@ -40,11 +41,6 @@ def edit(
 
     SOURCE is an image, or a scene to go on with.
     """
-    from flowwarp.editor.document import Document, keep_beside
-    from flowwarp.editor.server import listen
-    from flowwarp.editor.views import Views
-    from flowwarp.scenes import estimate_depth
-
     reading, spec = Reading(**flags), PRESETS[model]
     size, frames, _ = spec.footage(reading.size)
     spec.latent_size(size)
@@ -77,10 +73,8 @@ def edit(
         server.serve_forever()
 
 
-def scene_for(source: Path, output: Path | None, frames: int) -> tuple[Path, "Scene"]:
+def scene_for(source: Path, output: Path | None, frames: int) -> tuple[Path, Scene]:
     """Where to save, and what to start from. An image's earlier scene is gone on with."""
-    from flowwarp.scenes import Scene
-
     if source.suffix.lower() == ".json":
         if output:
             raise click.UsageError("a scene is saved where it is; copy it first to keep it")

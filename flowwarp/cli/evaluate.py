@@ -10,7 +10,7 @@ from click.core import ParameterSource
 from flowwarp.cli import options
 from flowwarp.metrics import evaluation
 from flowwarp.metrics.learned import LPIPS_NETWORKS
-from flowwarp.noise.presets import PRESETS
+from flowwarp.spec import PRESETS
 
 MEANINGS = {
     "mean": "0 for white noise",
@@ -33,7 +33,7 @@ MEANINGS = {
 }
 
 
-@click.command(context_settings={"show_default": True})
+@click.command()
 @click.argument("result", type=options.FILE)
 @click.option("--motion", type=options.FILE, help="The clip, scene or flows that it should follow.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of a table.")

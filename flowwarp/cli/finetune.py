@@ -7,8 +7,8 @@ from typing import Any, Literal, get_args, get_origin
 import click
 
 from flowwarp.cli.options import FILE, SIZE, hide_loading_bars_from_logs, model_option, parse_size
-from flowwarp.diffusion import training
-from flowwarp.diffusion.recipe import Recipe, type_of
+from flowwarp.diffusion.training import loop
+from flowwarp.diffusion.training.recipe import Recipe, type_of
 
 
 def option_for(field: dataclasses.Field[Any]) -> click.Option:
@@ -23,7 +23,7 @@ def option_for(field: dataclasses.Field[Any]) -> click.Option:
     return click.Option([f"--{name}"], type=choices or kind, **common)
 
 
-@click.command(context_settings={"show_default": True})
+@click.command()
 @model_option
 @click.option(
     "--data",
@@ -38,7 +38,7 @@ def finetune(model: str, data: Path, output: Path, **settings: Any) -> None:
     Run it again to resume. For several GPUs: accelerate launch -m flowwarp finetune ...
     """
     hide_loading_bars_from_logs()
-    training.finetune(model, data, output, report=click.echo, **settings)
+    loop.finetune(model, data, output, report=click.echo, **settings)
 
 
 finetune.params += map(option_for, dataclasses.fields(Recipe))

@@ -11,16 +11,16 @@ import torch
 from flowwarp.cli import options
 from flowwarp.cli.options import FILE
 from flowwarp.diffusion import sampling
-from flowwarp.diffusion.direction import TASKS, Director
 from flowwarp.diffusion.family import Family
-from flowwarp.diffusion.flexti2v import FlexTI2V
-from flowwarp.diffusion.loading import Source, place
+from flowwarp.diffusion.loading import Pretrained, place
 from flowwarp.diffusion.lora import find_lora, load_lora
+from flowwarp.diffusion.request import TASKS, Director
 from flowwarp.noise import gwtf
-from flowwarp.noise.field import choose_seed
+from flowwarp.noise.file import is_stored_noise
 from flowwarp.noise.latents import REDUCTIONS, Reduction
-from flowwarp.noise.sources import kind_of
-from flowwarp.noise.stored import is_stored_noise
+from flowwarp.noise.seeds import choose_seed
+from flowwarp.sources import kind_of
+from flowwarp.steering.flexti2v import FlexTI2V
 
 
 def parse_keyframes(_context: object, _option: object, texts: tuple[str, ...]) -> dict[int, Path]:
@@ -34,7 +34,7 @@ def parse_keyframes(_context: object, _option: object, texts: tuple[str, ...]) -
     return keyframes
 
 
-@click.command(context_settings={"show_default": True})
+@click.command()
 @options.model_option
 @click.option("--prompt", required=True, help="What the video should show.")
 @options.video_output_option
@@ -145,11 +145,11 @@ def generate(
 
     # All that can be refused is, before the weights load.
     needs_image, prefers_image = bool(image) and not opens_scene, opens_scene and not keyframes
-    source = Source(model, needs_image, motion_adapter, prefers_image)
-    outline = source.family(source.outline())
-    check_guidance(outline, arguments["negative_prompt"], arguments["true_cfg_scale"])
+    source = Pretrained(model, needs_image, motion_adapter, prefers_image)
+    skeleton = source.family(source.skeleton())
+    check_guidance(skeleton, arguments["negative_prompt"], arguments["true_cfg_scale"])
     director = Director(
-        family=outline,
+        family=skeleton,
         seed=seed,
         usual_degradation=TASKS[task] if all(lora.knows_degradation for lora in found) else 0.0,
         degradation=degradation,
@@ -157,25 +157,25 @@ def generate(
         reading=reading,
     )
     direction = director.direct(motion)
-    (size, num_frames, outline.fps), driver = direction.footage, direction.driver
-    if driver and opens_scene and not outline.takes_image:
+    (size, num_frames, skeleton.fps), driver = direction.footage, direction.driver
+    if driver and opens_scene and not skeleton.takes_image:
         if arguments["keep_scheduler"]:
             raise click.UsageError(
                 "with a text-to-video model, --keep-scheduler needs --motion-only"
             )
         keyframes[0] = image or next(driver.clip.read())
     if keyframes:
-        sampling.fitted_keyframes(keyframes, outline, size, num_frames)
+        sampling.fitted_keyframes(keyframes, skeleton, size, num_frames)
         settings = FlexTI2V(share=swap_share, steps=swap_steps, window=swap_window)
         arguments.update(keyframes=keyframes, flexti2v=settings, flows=director.motions(direction))
     elif image is not None:
         arguments["image"] = sampling.fitted_images(image, size)
-    elif outline.takes_image:
+    elif skeleton.takes_image:
         if driver is None or not (opens_scene or kind in ("clip", "noise")):
             raise click.UsageError(f"{model} is an image-to-video model; pass --image")
         arguments["image"] = sampling.fitted_images(next(driver.clip.read()), size)
     for lora in found:
-        load_lora(outline.pipe, lora.path, denoiser=lora.denoiser)
+        load_lora(skeleton.pipe, lora.path, denoiser=lora.denoiser)
     if driver:
         options.say_how_timed(driver.clip, reading)
     held = "" if direction.noise is None else f"degradation {direction.degradation:g} and "
@@ -192,10 +192,10 @@ def generate(
         pipe,
         generator=torch.Generator().manual_seed(seed),
         output_type="pt",
-        **outline.rate_arguments(),
+        **skeleton.rate_arguments(),
         **{name: value for name, value in arguments.items() if value is not None},
     )
-    write_video(output, sampling.frames_of(made), outline.fps)
+    write_video(output, sampling.frames_of(made), skeleton.fps)
     click.echo(f"Wrote {output}.")
 
 

@@ -13,13 +13,13 @@ import click
 import torch
 
 from flowwarp.diffusion.loading import OFFLOADS, require_libraries
+from flowwarp.flow.estimators import ESTIMATORS, STILL_THRESHOLD
+from flowwarp.flow.files import EXR_VECTORS
 from flowwarp.media.clips import Clip
 from flowwarp.media.files import check_output
-from flowwarp.media.flow_files import EXR_VECTORS
-from flowwarp.motion.estimators import ESTIMATORS, STILL_THRESHOLD
-from flowwarp.noise.jobs import launch_shard
-from flowwarp.noise.presets import PRESETS
-from flowwarp.noise.sources import Reading
+from flowwarp.noise.precompute import launch_shard
+from flowwarp.sources import Reading
+from flowwarp.spec import PRESETS
 
 Decorator: TypeAlias = Callable[[Any], Any]
 

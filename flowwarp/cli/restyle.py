@@ -7,16 +7,20 @@ import click
 import torch
 
 from flowwarp.cli import options
-from flowwarp.diffusion import framewise
-from flowwarp.diffusion.image_models import ImageModel, image_pipeline_for, load_image_pipeline
 from flowwarp.diffusion.loading import place
+from flowwarp.diffusion.restyling import framewise
+from flowwarp.diffusion.restyling.image_models import (
+    ImageModel,
+    image_pipeline_for,
+    load_image_pipeline,
+)
 from flowwarp.media.clips import check_fps, open_whole, shown_size
-from flowwarp.noise.field import choose_seed
+from flowwarp.noise.seeds import choose_seed
 
 FOLDER_FPS = 24
 
 
-@click.command(context_settings={"show_default": True})
+@click.command()
 @click.argument("video", type=options.FILE)
 @options.model_option
 @options.video_output_option

@@ -21,14 +21,14 @@ from flowwarp.cli.options import (
 from flowwarp.kernels.backends import backend_for
 from flowwarp.media.datasets import find_clips
 from flowwarp.media.files import check_output
-from flowwarp.noise.field import choose_seed
-from flowwarp.noise.jobs import FORMATS, Job, Precomputation, launch_shard
 from flowwarp.noise.latents import GRID, REDUCTIONS
+from flowwarp.noise.precompute import FORMATS, Job, Precomputation, launch_shard
+from flowwarp.noise.seeds import choose_seed
 
 PERCENT = 100
 
 
-@click.command(context_settings={"show_default": True})
+@click.command()
 @click.argument("source", type=FILE, required=False)
 @click.option(
     "-o", "--output", type=FILE, required=True, help="The .safetensors file, or a folder, to write."

@@ -13,44 +13,17 @@ from typing import Any, ClassVar, TypeAlias
 
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from torch import Tensor
 
 from flowwarp.diffusion.noising import FlowMatching, Noising
-from flowwarp.noise.presets import Footage, LatentSpec
+from flowwarp.spec import Footage, LatentSpec, batch_of, to_layout
 
 StepEdit: TypeAlias = Callable[[Tensor, int], Tensor]  # of the pipeline's latents, after a step
 
 
-def batch_of(noise: Tensor, spec: LatentSpec) -> Tensor:
-    if not isinstance(noise, Tensor) or not noise.is_floating_point():
-        got = noise.dtype if isinstance(noise, Tensor) else type(noise).__name__
-        raise TypeError(f"noise must be a floating-point tensor, got {got}")
-    if noise.dim() not in (4, 5) or noise.shape[-3] != spec.channels or noise.numel() == 0:
-        raise ValueError(
-            f"this model takes noise of shape [T, {spec.channels}, h, w], got {list(noise.shape)}"
-        )
-    return noise if noise.dim() == 5 else noise[None]
-
-
-def lay_out(batch: Tensor, spec: LatentSpec) -> Tensor:
-    # The pipeline drops the padding before it decodes. Copies of frame 0 add no motion.
-    batch = torch.cat([batch[:, :1]] * (-batch.shape[1] % spec.temporal_patch) + [batch], 1)
-    if spec.layout == "BNC":
-        return batch.movedim(2, -1).flatten(1, 3).contiguous()
-    return batch.transpose(1, 2).contiguous() if spec.layout == "BCTHW" else batch
-
-
-def laid_back(latents: Tensor, spec: LatentSpec, frames: int, cells: tuple[int, int]) -> Tensor:
-    """Undoes `lay_out`."""
-    if spec.layout == "BNC":
-        latents = latents.unflatten(1, (-1, *cells)).movedim(-1, 2)
-    return (latents.transpose(1, 2) if spec.layout == "BCTHW" else latents)[:, -frames:]
-
-
 def as_pillow(images: Tensor) -> list[Any]:
     """Of uint8 [B, 3, H, W]."""
-    from PIL import Image
-
     return [Image.fromarray(image) for image in images.movedim(1, -1).cpu().numpy()]
 
 
@@ -125,7 +98,7 @@ class Family(ABC):
     def starting_latents(self, noise: Tensor, images: Tensor | None) -> Tensor:
         """What the pipeline's `latents=` takes."""
         dtype = torch.float32 if self.casts_latents else self.denoiser.dtype
-        return lay_out(noise, self.spec).to(dtype)
+        return to_layout(noise, self.spec).to(dtype)
 
     def edit_after_steps(self, arguments: dict[str, Any], edit: StepEdit) -> None:
         """Adds a callback to the pipeline's arguments, to run after any that they have."""
@@ -227,9 +200,9 @@ class Family(ABC):
                 counts[:, 0] = 0
             inputs = self.inputs(noisy, timesteps, captions, frames[:, 0])
         predicted = model(**inputs, return_dict=False)[0].float()
-        errors = F.mse_loss(predicted, lay_out(target, self.spec), reduction="none")
-        counts = lay_out(counts, self.spec)
+        errors = F.mse_loss(predicted, to_layout(target, self.spec), reduction="none")
+        counts = to_layout(counts, self.spec)
         return (errors * counts).sum() / counts.sum()
 
     def for_denoiser(self, latents: Tensor) -> Tensor:
-        return lay_out(latents, self.spec).to(self.denoiser.dtype)
+        return to_layout(latents, self.spec).to(self.denoiser.dtype)

@@ -1,4 +1,4 @@
-"""A pipeline from a folder or the Hugging Face Hub: whole, or as an outline with no weights."""
+"""A pipeline from a folder or the Hugging Face Hub: whole, or as a skeleton with no weights."""
 
 import importlib.util
 import inspect
@@ -34,7 +34,7 @@ def read_index(model: PathLike) -> dict[str, Any]:
     return dict(diffusers.DiffusionPipeline.load_config(os.fspath(model)))
 
 
-class Source:
+class Pretrained:
     """Where a model is, and the pipeline that it calls for. Only its index has been read."""
 
     def __init__(
@@ -66,7 +66,7 @@ class Source:
         self.family: type[Family] = kind
         self.pipeline = getattr(importlib.import_module("diffusers"), name)
 
-    def part_outline(self, name: str) -> Any:
+    def part_skeleton(self, name: str) -> Any:
         """A model with no weights, a scheduler or a setting. None for a tokenizer and the like."""
         entry = self.index.get(name)
         if not isinstance(entry, list | tuple):
@@ -82,13 +82,13 @@ class Source:
                 return kind(kind.config_class.from_pretrained(self.model, subfolder=name))
         return None
 
-    def outline(self) -> Any:
+    def skeleton(self) -> Any:
         """A pipeline that can tell its shapes and try a LoRA. It reads nothing but configs."""
         from diffusers import MotionAdapter
 
         wanted = inspect.signature(self.pipeline).parameters.items()
         names = [name for name, p in wanted if name in self.index or p.default is p.empty]
-        parts = {name: self.part_outline(name) for name in names}
+        parts = {name: self.part_skeleton(name) for name in names}
         with torch.device("meta"):
             if self.motion_adapter:
                 config = MotionAdapter.load_config(self.motion_adapter)
@@ -100,7 +100,7 @@ class Source:
 
         parts: dict[str, Any] = dict.fromkeys(leaving_out)
         if self.motion_adapter:
-            parts["scheduler"] = AnimateDiff.scheduler_for(self.part_outline("scheduler").config)
+            parts["scheduler"] = AnimateDiff.scheduler_for(self.part_skeleton("scheduler").config)
             parts["motion_adapter"] = MotionAdapter.from_pretrained(
                 self.motion_adapter, dtype=dtype, use_safetensors=True
             )
@@ -133,4 +133,4 @@ def load_pipeline(
         image: choose image-to-video, for weights that work either way: LTX-Video, Wan 2.2 TI2V.
         motion_adapter: makes AnimateDiff of a Stable Diffusion `model`.
     """
-    return Source(model, image, motion_adapter).load(dtype)
+    return Pretrained(model, image, motion_adapter).load(dtype)

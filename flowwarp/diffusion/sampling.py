@@ -9,24 +9,24 @@ import torch
 from torch import Tensor
 
 from flowwarp.diffusion.families import family_of
-from flowwarp.diffusion.family import Family, as_pillow, batch_of, laid_back, lay_out
-from flowwarp.diffusion.flexti2v import FlexTI2V
-from flowwarp.diffusion.keyframes import Keyframes, by_latent_frame
+from flowwarp.diffusion.family import Family, as_pillow
 from flowwarp.diffusion.schedulers import copy_set_for, noise_kept
+from flowwarp.flow.fields import FlowPair
+from flowwarp.media.arrays import as_tensor
 from flowwarp.media.files import is_path
-from flowwarp.media.frames import Frames, as_tensor
-from flowwarp.motion.fields import Motion
-from flowwarp.noise.field import choose_seed
+from flowwarp.media.images import Frames, fit_image, read_image
 from flowwarp.noise.from_flows import checked_flows, motions_of
 from flowwarp.noise.latents import Plan
+from flowwarp.noise.seeds import choose_seed
+from flowwarp.spec import batch_of, from_layout, to_layout
+from flowwarp.steering.flexti2v import FlexTI2V
+from flowwarp.steering.keyframes import Keyframes, by_latent_frame
 
 GAVE_NAN = "the model gave NaN; it may need a wider dtype, such as bfloat16"
 
 
 def fitted_images(images: Any, size: tuple[int, int]) -> Tensor:
     """One image or several, as uint8 [B, 3, H, W], fitted as clips are. diffusers would stretch."""
-    from flowwarp.media.images import fit_image, read_image
-
     several = isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
     frames = (
         read_image(Path(image)) if is_path(image) else Frames([image])[0]
@@ -101,8 +101,8 @@ def generate(
 
 
 def is_motions(flows: Any) -> bool:
-    """The commands give a Motion for each gap between latent frames, as they estimate it."""
-    return isinstance(flows, list) and all(isinstance(motion, Motion) for motion in flows)
+    """The commands give a FlowPair for each gap between latent frames, as they estimate it."""
+    return isinstance(flows, list) and all(isinstance(motion, FlowPair) for motion in flows)
 
 
 def plan_of(family: Family, noise: Tensor | None, flows: Any, arguments: dict[str, Any]) -> Plan:
@@ -175,9 +175,9 @@ def steer(
     )
 
     def edit(latents: Tensor, step: int) -> Tensor:
-        own = laid_back(latents.float(), plan.spec, plan.latent_frames, plan.cells)
+        own = from_layout(latents.float(), plan.spec, plan.latent_frames, plan.cells)
         edited = keyframes.after_step(own, step, family.pipe.scheduler.timesteps)
-        return lay_out(edited, plan.spec).to(latents.dtype)
+        return to_layout(edited, plan.spec).to(latents.dtype)
 
     family.edit_after_steps(arguments, edit)
     start = keyframes.start(timesteps[0]) if noise is None else noise.to(family.device).float()

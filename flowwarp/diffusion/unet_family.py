@@ -8,7 +8,7 @@ from torch import Tensor
 
 from flowwarp.diffusion.family import Family, converted
 from flowwarp.diffusion.noising import Diffusion, Noising
-from flowwarp.noise.presets import PRESETS, LatentSpec
+from flowwarp.spec import PRESETS, LatentSpec
 
 
 class UNetFamily(Family):

@@ -18,7 +18,7 @@ from werkzeug.serving import BaseWSGIServer, make_server
 
 from flowwarp.editor.document import ConflictError, Document, digest
 from flowwarp.editor.views import PHOTO_SIDE, Views, within
-from flowwarp.media.frames import Array
+from flowwarp.media.arrays import Array
 from flowwarp.media.images import resize_image
 from flowwarp.scenes.format import Scene
 

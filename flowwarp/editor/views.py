@@ -5,17 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from flowwarp.media.frames import Array
+from flowwarp.media.arrays import Array
 from flowwarp.media.images import resize_image
-from flowwarp.media.panels import noise_panel
 from flowwarp.noise.latents import Plan
-from flowwarp.noise.presets import LatentSpec
-from flowwarp.noise.preview import shown_field
+from flowwarp.noise.preview import noise_panel, shown_field
 from flowwarp.scenes.assets import Assets
 from flowwarp.scenes.format import Scene
 from flowwarp.scenes.geometry import entire
 from flowwarp.scenes.painter import Painter
 from flowwarp.scenes.renderer import Renderer
+from flowwarp.spec import LatentSpec
 
 PHOTO_SIDE, BACKDROP_SIDE = 1600, 960  # pixels, at most, on the longer side
 

@@ -1,13 +1,38 @@
-"""Files that hold numbers rather than pictures: NumPy's arrays, and OpenEXR's channels."""
+"""Arrays of numbers: in memory, in NumPy files and in OpenEXR files."""
 
 import tokenize
+import warnings
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from flowwarp.media.files import existing_file
-from flowwarp.media.frames import Array
 from flowwarp.media.limits import check_picture
+
+Array: TypeAlias = NDArray[Any]
+
+
+def as_tensor(data: Any, name: str) -> Tensor:
+    """A tensor, an array or a Pillow image as a tensor, sharing its memory where that can be."""
+    if isinstance(data, Tensor):
+        return data.detach()
+    if hasattr(data, "convert"):  # Pillow, which would clip deep grey rather than scale it
+        usual = "I;16" if data.mode == "I" else "RGBA" if data.has_transparency_data else "RGB"
+        is_ready = data.mode in (usual, "F") or data.mode.startswith("I;16")
+        data = np.asarray(data if is_ready else data.convert(usual))
+    if not isinstance(data, np.ndarray):
+        raise TypeError(f"{name} must be a tensor or an array, got {type(data).__name__}")
+    if min(data.strides, default=0) < 0 or not data.dtype.isnative:
+        data = np.array(data, data.dtype.newbyteorder("="), order="C")
+    if data.flags.writeable:
+        return torch.from_numpy(data)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that it is read-only; it is only read
+        return torch.from_numpy(data)
 
 
 def open_array(path: Path) -> Array:

@@ -14,14 +14,16 @@ import torch
 from torch import Tensor
 
 from flowwarp.kernels.checks import check_positive
+from flowwarp.media import images
+from flowwarp.media.arrays import Array
 from flowwarp.media.files import PathLike, existing_file, is_path
-from flowwarp.media.frames import Array, Frame, Frames
+from flowwarp.media.images import Frame, Frames, fit_image
 from flowwarp.media.limits import MAX_CLIP_BYTES, MAX_FRAMES, check_picture
 
 # PyAV and OpenCV are imported where they are used, to keep `import flowwarp` light.
 
 CLOCK_ERROR = 0.002  # seconds; Matroska rounds timestamps to milliseconds
-LEAST_FPS, MOST_FPS = 0.01, 1000
+MIN_FPS, MAX_FPS = 0.01, 1000
 
 
 @dataclass(frozen=True)
@@ -80,8 +82,8 @@ class Excerpt:
 
 
 def check_fps(fps: float) -> float:
-    if not LEAST_FPS <= fps <= MOST_FPS:
-        raise ValueError(f"fps must be from {LEAST_FPS} to {MOST_FPS}, got {fps}")
+    if not MIN_FPS <= fps <= MAX_FPS:
+        raise ValueError(f"fps must be from {MIN_FPS} to {MAX_FPS}, got {fps}")
     return fps
 
 
@@ -111,7 +113,7 @@ def spread(available: int, count: int) -> list[int]:
 
 def open_path(path: PathLike, size: tuple[int, int], count: int, excerpt: Excerpt) -> Clip:
     """A video file or a folder of images. If it ends early, it is slowed down to fit."""
-    from flowwarp.media import containers, images, video
+    from flowwarp.media import images, video
 
     if Path(path).is_dir():
         paths = images.list_images(Path(path))
@@ -122,7 +124,7 @@ def open_path(path: PathLike, size: tuple[int, int], count: int, excerpt: Excerp
             read, count, size, None, used.stop < len(paths), excerpt.lacks_frames(used, count)
         )
     file, start, limit = existing_file(path), excerpt.start, excerpt.seconds(count)
-    length = float(containers.frame_times(file, start, start + limit + CLOCK_ERROR)[-1])
+    length = float(video.frame_times(file, start, start + limit + CLOCK_ERROR)[-1])
     if start and start >= length:
         raise ValueError(f"{path}: it lasts {length:.6g} s, and the start is at {start:g} s")
     seconds = min(length - start, limit)
@@ -136,8 +138,6 @@ def open_path(path: PathLike, size: tuple[int, int], count: int, excerpt: Excerp
 
 def open_frames(video: Any, size: tuple[int, int] | None, count: int | None) -> Clip:
     """A clip in memory: as it is, unless `size` or `count` is given."""
-    from flowwarp.media.images import fit_image
-
     frames = Frames(video)
     size, count = size or frames.size, count or len(frames)
     chosen = spread(len(frames), count)
@@ -160,14 +160,12 @@ def shown_size(video: Any) -> tuple[int, int]:
 
 def open_whole(source: Any, size: tuple[int, int]) -> Clip:
     """As many frames as it has. Those of a file come at even times."""
-    from flowwarp.media import containers, images
+    from flowwarp.media import images, video
 
     if not is_path(source):
         return open_frames(source, size, None)
     path = Path(source)
-    every = (
-        images.list_images(path) if path.is_dir() else containers.frame_times(existing_file(path))
-    )
+    every = images.list_images(path) if path.is_dir() else video.frame_times(existing_file(path))
     return open_path(path, size, len(every), Excerpt())
 
 
@@ -204,7 +202,7 @@ def read_video(
     scaled to cover it, and their centre is cropped. `num_frames` takes the frames nearest to
     evenly spaced times, ends included.
     """
-    from flowwarp.media import containers, images, video
+    from flowwarp.media import images, video
 
     images.keep_to_worker_thread()
     fitted = None if size is None else check_size(size)
@@ -215,7 +213,7 @@ def read_video(
         frames = images.read_images([paths[i] for i in spread(len(paths), count)], fitted)
     else:
         file = existing_file(path)
-        stored = containers.frame_times(file, end=0 if count == 1 else math.inf)
+        stored = video.frame_times(file, end=0 if count == 1 else math.inf)
         frames = video.decode(
             file, fitted, np.linspace(0, stored[-1], count).tolist() if count else None
         )
@@ -230,11 +228,11 @@ def read_window(
 
     `place`, in [0, 1), chooses evenly among the frames at which a whole window can start.
     """
-    from flowwarp.media import containers, images, video
+    from flowwarp.media import images, video
 
     images.keep_to_worker_thread()
     file, span = existing_file(path), (count - 1) / fps
-    times = containers.frame_times(file)
+    times = video.frame_times(file)
     starts = times[times + span <= times[-1] + 0.5 / fps]  # the last frame may be the nearest
     if len(starts) == 0:
         raise ValueError(
@@ -247,8 +245,6 @@ def read_window(
 
 def stack(name: object, frames: Iterator[Array], expected: int) -> Tensor:
     """[T, 3, H, W], filled as the frames come, so that the clip is held only once."""
-    from flowwarp.media import images
-
     first = next(frames)
     height, width = first.shape[:2]
     if expected * first.size > MAX_CLIP_BYTES:

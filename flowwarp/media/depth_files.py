@@ -5,8 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from flowwarp.media.arrays import open_array, read_exr
-from flowwarp.media.frames import Array
+from flowwarp.media.arrays import Array, open_array, read_exr
 from flowwarp.media.images import decode_deep, open_image
 from flowwarp.media.limits import check_picture
 

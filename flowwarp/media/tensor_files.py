@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import safetensors
+import safetensors.torch
 from torch import Tensor
 
 from flowwarp.media.files import PathLike, check_output, existing_file, renamed_when_done
@@ -12,8 +14,6 @@ from flowwarp.media.files import PathLike, check_output, existing_file, renamed_
 @contextlib.contextmanager
 def opened(name: PathLike, kind: str, version: int | None = None) -> Iterator[Any]:
     """`kind` words the errors. A file that states another format `version` is refused."""
-    import safetensors
-
     path = existing_file(name)
     try:
         with safetensors.safe_open(path, "pt") as file:
@@ -29,8 +29,6 @@ def opened(name: PathLike, kind: str, version: int | None = None) -> Iterator[An
 
 
 def write_tensors(name: PathLike, tensors: Mapping[str, Tensor], header: dict[str, str]) -> None:
-    import safetensors.torch
-
     packed = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
     check_output(name)
     with renamed_when_done(name) as partial:

@@ -7,20 +7,136 @@ import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from fractions import Fraction
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
 import torch
+from av.container import InputContainer
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
-from flowwarp.media.containers import SEEK_MARGIN, frame_period, opened, packets_from, seconds
+from flowwarp.media.arrays import Array
 from flowwarp.media.files import PathLike, check_output, renamed_when_done
-from flowwarp.media.frames import Array
 from flowwarp.media.images import fit_image, to_rgb
-from flowwarp.media.limits import check_picture
+from flowwarp.media.integrity import (
+    MATROSKA,
+    MP4,
+    SEEK_MARGIN,
+    frame_period,
+    stated_bytes,
+    unbroken,
+)
+from flowwarp.media.limits import MAX_PIXELS, check_picture
 
+# These list their keyframes. A seek in the others can land after its goal, or between keyframes.
+INDEXED_FORMATS = (MP4, MATROSKA)
+# FFmpeg would show the first few as a terminal does, and open the files that the rest list.
+TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf", "concat", "hls", "dash")
+REORDERED = 16  # the first frame to be shown is among this many packets
 HDR_TRANSFERS = 16, 18  # PQ and HLG
+DECODER_LIMITS = {"max_pixels": str(MAX_PIXELS)}
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    """The file's first video stream. FFmpeg's errors come out as one line that names the file."""
+    try:
+        # An absolute path cannot be taken for a URL.
+        with av.open(str(path.absolute()), options=DECODER_LIMITS) as container:
+            covers = av.stream.Disposition.attached_pic
+            streams = [s for s in container.streams.video if not s.disposition & covers]
+            if not streams or container.format.name in TEXT_FORMATS:
+                raise ValueError(f"{path}: the file has no video stream")
+            stream = streams[0]
+            if stream.cctx is None:
+                raise ValueError(f"{path}: its video is in a format that FFmpeg cannot decode")
+            if stream.cctx.width and stream.cctx.height:
+                check_picture(path, stream.cctx.height, stream.cctx.width)
+            if (stated := stated_bytes(path, stream)) > (size := path.stat().st_size):
+                raise ValueError(f"{path}: it is cut off, at {size:,} of {stated:,} bytes")
+            stream.cctx.options = dict(DECODER_LIMITS)
+            yield container, stream
+    except av.FFmpegError as error:
+        raise ValueError(f"{path}: not a readable video ({error.strerror})") from error
+
+
+def seconds(stamp: int, stream: av.VideoStream) -> float:
+    return float(stamp * (stream.time_base or 0))
+
+
+def packet_stamp(packet: "av.Packet[Any]") -> int | None:
+    return packet.dts if packet.pts is None else packet.pts
+
+
+def packet_times(path: Path, stream: av.VideoStream) -> Iterator[float]:
+    """In the order in which they are stored. A clock that starts again is carried on."""
+    container = stream.container
+    assert isinstance(container, InputContainer)
+    every = (
+        unbroken(path, container, stream)
+        if container.format.name == MATROSKA
+        else container.demux(stream)
+    )
+    packets = (p for p in every if p.size and not p.is_discard and p.stream_index == stream.index)
+    period, latest, carried = frame_period(stream), -math.inf, 0.0
+    for index, stamp in enumerate(map(packet_stamp, packets)):
+        time = carried + (index * period if stamp is None else seconds(stamp, stream))
+        if is_restart(time, latest, stream):
+            carried, time = carried + latest + period - time, latest + period
+        latest = max(latest, time)
+        yield time
+
+
+def is_restart(time: float, latest: float, stream: av.VideoStream) -> bool:
+    """As where two MPEG streams were joined."""
+    is_indexed = stream.container.format.name in INDEXED_FORMATS
+    return not is_indexed and time < latest - REORDERED * frame_period(stream)
+
+
+def frame_times(path: Path, start: float = 0, end: float = math.inf) -> Array:
+    """Each frame's seconds since the first, rising, up to one past `end`.
+
+    Some before `start` may be left out. Headers are not asked, since their lengths are often
+    missing or wrong.
+    """
+    with opened(path) as (container, stream):
+        rest = packet_times(path, stream)
+        if not (times := list(itertools.islice(rest, REORDERED))):
+            raise ValueError(f"{path}: the video has no frames")
+        first = min(times)
+        if start > 2 * SEEK_MARGIN and container.format.name in INDEXED_FORMATS:
+            seek(first + start, container, stream)
+            rest = packet_times(path, stream)
+        for time in rest:
+            times.append(time)
+            if time - first > end:
+                break
+    return np.sort(np.subtract(times, first))
+
+
+def seek(time: float, container: InputContainer, stream: av.VideoStream) -> None:
+    container.seek(int(min((time - SEEK_MARGIN) / seconds(1, stream), 2**62)), stream=stream)
+
+
+def packets_from(
+    time: float, container: InputContainer, stream: av.VideoStream
+) -> Iterator["av.Packet[av.VideoStream]"]:
+    """From a keyframe that is no later than `time` on the file's own clock."""
+    if container.format.name in INDEXED_FORMATS:
+        seek(time, container, stream)
+        return container.demux(stream)
+    packets, held = container.demux(stream), list["av.Packet[av.VideoStream]"]()
+    latest = -math.inf
+    for packet in packets:
+        now = math.inf if (stamp := packet_stamp(packet)) is None else seconds(stamp, stream)
+        is_early = now < time - SEEK_MARGIN and not is_restart(now, latest, stream)
+        latest = max(latest, now)
+        if is_early and packet.is_keyframe:
+            held.clear()
+        held.append(packet)
+        if not is_early:
+            break
+    return itertools.chain(held, packets)
 
 
 class Decoded(NamedTuple):
@@ -29,7 +145,7 @@ class Decoded(NamedTuple):
     pixel_aspect: float
 
 
-def stamp_of(frame: av.VideoFrame, stream: av.VideoStream) -> int | None:
+def frame_stamp(frame: av.VideoFrame, stream: av.VideoStream) -> int | None:
     # AVI stores no presentation times.
     return frame.dts if stream.container.format.name == "avi" else frame.pts
 
@@ -44,7 +160,7 @@ def timed_frames(
     period = frame_period(stream)
     time = -period
     for frame in frames:
-        stamp = stamp_of(frame, stream)
+        stamp = frame_stamp(frame, stream)
         start = stamp if start is None else start
         stamped = -math.inf if stamp is None else seconds(stamp - (start or 0), stream)
         time = stamped if stamped > time else time + period
@@ -57,7 +173,7 @@ def frames_of(path: Path, start: float) -> Generator[Decoded, None, None]:
     if start > 2 * SEEK_MARGIN:
         with opened(path) as (container, stream):
             first = next(container.decode(stream), None)
-            origin = None if first is None else stamp_of(first, stream)
+            origin = None if first is None else frame_stamp(first, stream)
     with opened(path) as (container, stream):
         stream.cctx.thread_type, stream.cctx.thread_count = "AUTO", torch.get_num_threads()
         packets = container.demux(stream)

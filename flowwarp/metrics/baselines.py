@@ -8,16 +8,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from flowwarp.media.frames import Array, as_tensor
-from flowwarp.motion.fields import sampling_grid
+from flowwarp.flow.fields import sampling_grid
+from flowwarp.media.arrays import Array, as_tensor
 from flowwarp.noise.degradation import mix_into
-from flowwarp.noise.field import choose_seed
+from flowwarp.noise.seeds import choose_seed
 
 # From a frame, the backward flow and a source of new frames, to the next frame.
 Rule: TypeAlias = Callable[[Tensor, Tensor, Callable[[], Tensor]], Tensor]
 
 PYOCO_ALPHA = 2.0  # the weight of the frame before, against 1 for new noise
-LEAST_CHANGE = 0.5  # pixels of flow
+MIN_CHANGE = 0.5  # pixels of flow
 
 
 class Baseline:
@@ -79,7 +79,7 @@ def pyoco(noise: Tensor, _: Tensor, draw: Callable[[], Tensor]) -> Tensor:
 
 def control_a_video(noise: Tensor, backward: Tensor, draw: Callable[[], Tensor]) -> Tensor:
     """Draws again where the picture changes. With no pictures here, that is where it moves."""
-    return noise.where(backward.square().sum(0) < LEAST_CHANGE**2, draw())
+    return noise.where(backward.square().sum(0) < MIN_CHANGE**2, draw())
 
 
 RULES: dict[str, Rule] = {

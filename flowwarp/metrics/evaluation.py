@@ -12,21 +12,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from flowwarp.flow.estimators import make_estimator
+from flowwarp.flow.fields import resize_flow
+from flowwarp.media.arrays import Array, as_tensor
 from flowwarp.media.clips import open_whole, shown_size
 from flowwarp.media.files import PathLike
-from flowwarp.media.frames import Array, as_tensor, on_host
-from flowwarp.metrics.learned import Clip, Lpips, Scores
+from flowwarp.media.images import on_host
+from flowwarp.metrics.learned import ClipScores, Lpips, Scores
+from flowwarp.metrics.likeness import psnr, ssim
 from flowwarp.metrics.motion import NothingInViewError, motion_score
 from flowwarp.metrics.steadiness import warping_error
 from flowwarp.metrics.whiteness import ks_test, morans_i
-from flowwarp.motion.estimators import make_estimator
-from flowwarp.motion.fields import resize_flow
 from flowwarp.noise.drivers import Driver, Estimated
-from flowwarp.noise.jobs import A_FILE
+from flowwarp.noise.file import is_stored_noise, load_noise, load_noise_settings
 from flowwarp.noise.latents import Plan
-from flowwarp.noise.presets import LatentSpec, spec_of
-from flowwarp.noise.sources import Reading, kind_of
-from flowwarp.noise.stored import is_stored_noise, load_noise, load_noise_settings
+from flowwarp.noise.precompute import A_FILE
+from flowwarp.sources import Reading, kind_of
+from flowwarp.spec import LatentSpec, spec_of
 
 CPU = torch.device("cpu")
 REACH = 3  # cells; 16 channels are too few samples to look for covariance everywhere
@@ -72,7 +74,7 @@ def evaluate(
         raise ValueError("LPIPS needs a clip or a scene to compare with")
     judges: list[Callable[[Array, Array | None], Scores]] = []
     judges += [Lpips(lpips, torch.device(device))] if lpips else []
-    judges += [Clip(clip_model, prompt, torch.device(device))] if clip_model else []
+    judges += [ClipScores(clip_model, prompt, torch.device(device))] if clip_model else []
     return means(
         clip_scores(
             path,
@@ -152,8 +154,6 @@ def clip_scores(
     device: torch.device,
 ) -> Iterator[Scores]:
     """Frame by frame, keeping none. With no source, the clip is judged along its own flow."""
-    from flowwarp.metrics.likeness import psnr, ssim
-
     clip = open_whole(path, shown_size(path))
     if clip.count < 2:
         raise ValueError(f"{path}: it has one frame, and so no motion")

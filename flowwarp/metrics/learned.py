@@ -7,8 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from flowwarp.media.arrays import Array
 from flowwarp.media.files import PathLike
-from flowwarp.media.frames import Array, on_device
+from flowwarp.media.images import on_device
 
 LPIPS_NETWORKS = ("alex", "vgg", "squeeze")
 Scores = dict[str, float | None]
@@ -42,7 +43,7 @@ class Lpips:
         return {"lpips": distance}
 
 
-class Clip:
+class ClipScores:
     """Cosines of a frame's CLIP embedding: with the prompt, the frame before and the reference."""
 
     def __init__(self, model: PathLike, prompt: str | None, device: torch.device) -> None:

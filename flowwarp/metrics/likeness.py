@@ -3,15 +3,15 @@
 import cv2
 import numpy as np
 
-from flowwarp.media.frames import Array
+from flowwarp.media.arrays import Array
 from flowwarp.media.images import bands
 
-MOST_PSNR = 100.0  # dB; equal frames would have infinity
+MAX_PSNR = 100.0  # dB; equal frames would have infinity
 WINDOW, SIGMA = 11, 1.5  # SSIM's, in pixels
 
 
 def psnr(first: Array, second: Array) -> float:
-    return min(cv2.PSNR(first, second), MOST_PSNR)
+    return min(cv2.PSNR(first, second), MAX_PSNR)
 
 
 def ssim(first: Array, second: Array) -> float | None:

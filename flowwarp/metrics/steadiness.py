@@ -5,7 +5,7 @@ import math
 import torch.nn.functional as F
 from torch import Tensor
 
-from flowwarp.motion.fields import sampling_grid
+from flowwarp.flow.fields import sampling_grid
 
 
 def warping_error(frames: Tensor, backward_flows: Tensor) -> float:

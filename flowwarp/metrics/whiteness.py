@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flowwarp.media.frames import Array, as_tensor
+from flowwarp.media.arrays import Array, as_tensor
 
 
 class Verdict(NamedTuple):

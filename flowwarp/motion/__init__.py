@@ -1,1 +1,1 @@
-"""Flows: estimating, composing, inverting and resizing them."""
+"""`Motion`, which stands between every source of motion and everything that uses one."""

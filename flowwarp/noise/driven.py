@@ -8,11 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from flowwarp.flow.fields import FlowPair
 from flowwarp.media.files import PathLike
-from flowwarp.motion.fields import Motion
 from flowwarp.noise.drivers import Driver
+from flowwarp.noise.gwtf import writing_folder
 from flowwarp.noise.latents import Plan, Progress, warp_latents
-from flowwarp.noise.presets import LatentSpec
+from flowwarp.noise.preview import previewing
+from flowwarp.spec import LatentSpec
 
 
 def warp_driven(
@@ -33,16 +35,12 @@ def warp_driven(
     with contextlib.ExitStack() as outputs:
         watchers = []
         if gwtf_folder is not None:
-            from flowwarp.noise.gwtf import writing_folder
-
             writing = writing_folder(gwtf_folder, driver.clip, plan, seed, device)
             watchers.append(outputs.enter_context(writing))
         if preview is not None:
-            from flowwarp.noise.preview import previewing
-
             watchers.append(outputs.enter_context(previewing(preview, driver.clip, plan, seed)))
 
-        def motions() -> Iterator[Motion]:
+        def motions() -> Iterator[FlowPair]:
             for step in driver.steps(plan, device):
                 for watch in watchers:
                     watch(step)

@@ -8,25 +8,26 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from flowwarp.flow.estimators import Estimator, groups_of
+from flowwarp.flow.fields import FlowPair, resize_flow
+from flowwarp.media.arrays import Array
 from flowwarp.media.clips import Clip
-from flowwarp.media.frames import Array, Frame, on_host
-from flowwarp.motion.estimators import Estimator, groups_of
-from flowwarp.motion.fields import Motion, resize_flow
-from flowwarp.noise.field import Field
+from flowwarp.media.images import Frame, on_host
 from flowwarp.noise.latents import Plan
+from flowwarp.noise.state import NoiseState
 
 
 class Step(Protocol):
     """One step of a plan. All but `motion` is of the first item, and is made only if asked for."""
 
     @property
-    def motion(self) -> Motion:
+    def motion(self) -> FlowPair:
         """On the plan's noise grid."""
 
     def pictures(self) -> Sequence[Array]:
         """Its video frames, with both ends."""
 
-    def part(self, gaps: int) -> Motion:
+    def part(self, gaps: int) -> FlowPair:
         """The motion through its first `gaps` gaps between frames."""
 
     def frame_flows(self, size: tuple[int, int]) -> Tensor:
@@ -40,7 +41,7 @@ class Driver(Protocol):
     def steps(self, plan: Plan, device: torch.device) -> Iterator[Step]: ...
 
 
-def frame_by_frame(field: Field, step: Step) -> Iterator[tuple[Array, Field]]:
+def frame_by_frame(field: NoiseState, step: Step) -> Iterator[tuple[Array, NoiseState]]:
     """Each new frame of a step, with the field moved that far. The last is the whole step's."""
     first, *rest = step.pictures()
     if field.steps == 0:
@@ -51,16 +52,16 @@ def frame_by_frame(field: Field, step: Step) -> Iterator[tuple[Array, Field]]:
 
 
 class EstimatedStep(NamedTuple):
-    motion: Motion
+    motion: FlowPair
     frames: Sequence[Frame]
     estimate: Estimator
 
     def pictures(self) -> Sequence[Array]:
         return on_host(self.frames)
 
-    def part(self, gaps: int) -> Motion:
+    def part(self, gaps: int) -> FlowPair:
         share = gaps / (len(self.frames) - 1)
-        return Motion(self.motion.forward[:1] * share, self.motion.backward[:1] * share)
+        return FlowPair(self.motion.forward[:1] * share, self.motion.backward[:1] * share)
 
     def frame_flows(self, size: tuple[int, int]) -> Tensor:
         return resize_flow(self.estimate(list(itertools.pairwise(self.frames)), size).forward, size)
@@ -87,18 +88,18 @@ class MotionSource(Protocol):
 
     def frame(self, index: int) -> Array: ...
 
-    def motion(self, first: int, last: int, size: tuple[int, int]) -> Motion: ...
+    def motion(self, first: int, last: int, size: tuple[int, int]) -> FlowPair: ...
 
 
 class KnownStep(NamedTuple):
-    motion: Motion
+    motion: FlowPair
     source: MotionSource
     frames: range
 
     def pictures(self) -> Sequence[Array]:
         return [self.source.frame(index) for index in self.frames]
 
-    def part(self, gaps: int) -> Motion:
+    def part(self, gaps: int) -> FlowPair:
         if gaps == len(self.frames) - 1:
             return self.motion
         height, width = self.motion.forward.shape[2:]

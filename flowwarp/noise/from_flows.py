@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from flowwarp.flow.fields import FlowPair, compose, shrunk_to
+from flowwarp.flow.inverse import with_inverse
+from flowwarp.media.arrays import as_tensor
 from flowwarp.media.clips import check_size
-from flowwarp.media.frames import as_tensor
-from flowwarp.motion.fields import Motion, compose, shrunk_to
-from flowwarp.motion.inverse import with_inverse
-from flowwarp.noise.field import choose_seed
 from flowwarp.noise.latents import GRID, Plan, Progress, Reduction, warp_latents
-from flowwarp.noise.presets import LatentSpec, spec_of
+from flowwarp.noise.seeds import choose_seed
+from flowwarp.spec import LatentSpec, spec_of
 
 
 def checked_flows(flows: Any, name: str) -> Tensor:
@@ -33,7 +33,7 @@ def checked_flows(flows: Any, name: str) -> Tensor:
 
 def motions_of(
     forward: Tensor, backward: Tensor | None, plan: Plan, place: torch.device
-) -> Iterator[Motion]:
+) -> Iterator[FlowPair]:
     """The motion of each of the plan's steps, on its noise grid, from checked flows."""
     *batch, _, _, height, width = forward.shape
     items = batch[0] if batch else 1
@@ -53,7 +53,7 @@ def motions_of(
         if backward is None:
             motion = with_inverse(ahead, plan.noise_size)
         else:
-            motion = Motion(ahead, composed(reversed(frames_of(backward, steps))))
+            motion = FlowPair(ahead, composed(reversed(frames_of(backward, steps))))
         yield from motion.split(items, plan.noise_size)
 
 

@@ -1,24 +1,23 @@
 """Latent noise from a scene."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from flowwarp.media.arrays import Array
 from flowwarp.media.files import PathLike, is_path
-from flowwarp.media.frames import Array
+from flowwarp.media.images import keep_to_worker_thread
 from flowwarp.noise.driven import warp_driven
 from flowwarp.noise.drivers import Known
-from flowwarp.noise.field import choose_seed
-from flowwarp.noise.presets import LatentSpec, spec_of
-
-if TYPE_CHECKING:
-    from flowwarp.scenes import Scene
+from flowwarp.noise.seeds import choose_seed
+from flowwarp.scenes import Renderer, Scene
+from flowwarp.spec import LatentSpec, spec_of
 
 
 def warp_scene(
-    scene: "Scene | PathLike",
+    scene: Scene | PathLike,
     model: str | LatentSpec = "cogvideox",
     *,
     size: Sequence[int] | None = None,
@@ -38,9 +37,6 @@ def warp_scene(
         options: `warp_video`'s degradation, step_per_frame, grid, reduction, preview, gwtf_folder
             and progress.
     """
-    from flowwarp.media.images import keep_to_worker_thread
-    from flowwarp.scenes import Renderer, Scene
-
     keep_to_worker_thread()
     spec, loaded = spec_of(model), Scene.load(scene) if is_path(scene) else scene
     if not isinstance(loaded, Scene):

@@ -13,10 +13,11 @@ from flowwarp.media.arrays import open_array
 from flowwarp.media.clips import Clip
 from flowwarp.media.datasets import NOISES
 from flowwarp.media.files import PathLike, atomic_folder, atomic_write
+from flowwarp.media.images import write_png
 from flowwarp.noise.drivers import Step, frame_by_frame
-from flowwarp.noise.field import Field
 from flowwarp.noise.latents import Plan, Reduction, pool, reduce_in_time
-from flowwarp.noise.presets import LatentSpec
+from flowwarp.noise.state import NoiseState
+from flowwarp.spec import LatentSpec
 
 FLOWS, CLIP, FIRST_FRAME = "flows_dxdy.npy", "input.mp4", "first_frame.png"
 RECORD = "flowwarp.json"  # ours: what a noise file has in its header
@@ -53,12 +54,11 @@ def writing_folder(
     path: PathLike, clip: Clip, plan: Plan, seed: int, device: torch.device
 ) -> Iterator[Callable[[Step], None]]:
     """A function to call with each step, of which it stores item 0."""
-    from flowwarp.media.images import write_png
     from flowwarp.media.video import video_writer
 
     if plan.steps == 0:
         raise ValueError("Go-with-the-Flow's folder needs more than one frame")
-    field = Field.start((1, plan.spec.channels, *plan.noise_size), seed, device)
+    field = NoiseState.start((1, plan.spec.channels, *plan.noise_size), seed, device)
     flow_size = clip.size[0] // 2, clip.size[1] // 2
     noises: list[Tensor] = []
     flows: list[Tensor] = []

@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from flowwarp.flow.fields import FlowPair
 from flowwarp.kernels.checks import check_frame, check_positive, check_values
-from flowwarp.motion.fields import Motion
 from flowwarp.noise.degradation import check_degradation, degrade_in_place
-from flowwarp.noise.field import Field
-from flowwarp.noise.presets import LatentSpec
+from flowwarp.noise.state import NoiseState
+from flowwarp.spec import LatentSpec
 
 Reduction: TypeAlias = Literal["nearest", "blend", "blend_norm"]
 Progress: TypeAlias = Callable[[int, int], object]  # steps done, and steps in all
@@ -101,16 +101,16 @@ def reduce_in_time(
 
 def warp_latents(
     plan: Plan,
-    motions: Iterable[Motion],
+    motions: Iterable[FlowPair],
     items: int,
     seed: int,
     device: torch.device,
     progress: Progress | None,
 ) -> Tensor:
-    """[items, T', C, h, w], from one Motion per step on the plan's noise grid."""
+    """[items, T', C, h, w], from one FlowPair per step on the plan's noise grid."""
 
     def frames() -> Iterator[Tensor]:
-        field = Field.start((items, plan.spec.channels, *plan.noise_size), seed, device)
+        field = NoiseState.start((items, plan.spec.channels, *plan.noise_size), seed, device)
         yield field.noise
         for motion in motions:
             field = field.moved(motion.forward, motion.backward)

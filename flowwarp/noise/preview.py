@@ -3,20 +3,66 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
+import cv2
+import numpy as np
+
+from flowwarp.media.arrays import Array
 from flowwarp.media.clips import Clip
 from flowwarp.media.files import PathLike
-from flowwarp.media.panels import flow_panel, noise_panel, panel_size, side_by_side
+from flowwarp.media.images import resize_image
 from flowwarp.media.video import video_writer
 from flowwarp.noise.drivers import Step, frame_by_frame
-from flowwarp.noise.field import Field
 from flowwarp.noise.latents import Plan
+from flowwarp.noise.state import NoiseState
 
-LEAST_FPS, MOST_FPS = 8, 60  # noise that is shown more slowly does not seem to move
+PANEL_SIDE = 480  # pixels, on the longer side
+FULL_SPEED = 0.015  # of the longer side, per frame; fixed, so that slight motion looks slight
 
 
-def shown_field(plan: Plan, seed: int) -> Field:
+def panel_size(size: tuple[int, int]) -> tuple[int, int]:
+    """Even, as H.264 asks."""
+    height, width = (2 * max(1, round(side / max(size) * PANEL_SIDE / 2)) for side in size)
+    return height, width
+
+
+def flow_panel(flow: Array) -> Array:
+    """[2, h, w] pixels per frame. Hue is direction and colour is speed; unknown flow is black."""
+    known = np.isfinite(flow[0]) & np.isfinite(flow[1])
+    dx, dy = np.where(known, flow, 0)
+    speed, degrees = cv2.cartToPolar(dx, dy, angleInDegrees=True)
+    colour = np.sqrt(np.minimum(speed / (FULL_SPEED * max(known.shape)), 1))
+    hsv = cv2.merge([degrees, colour, known.astype(np.float32)])
+    return cv2.convertScaleAbs(cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB), alpha=255)
+
+
+def noise_panel(noise: Array, cell: int) -> Array:
+    """Up to three channels of [C, H, W] noise as red, green and blue, pooled over a sliding cell.
+
+    At the centre of each latent cell this is the latent's value. Between them it shows motion of
+    less than a cell, which blocks would show only as flicker.
+    """
+    image = cv2.merge([noise[c % len(noise)] for c in range(3)])
+    pooled = cv2.blur(image, (cell, cell), borderType=cv2.BORDER_CONSTANT)
+    return np.asarray((pooled * (56 * cell) + 128).clip(0, 255), np.uint8)
+
+
+def side_by_side(panels: dict[str, Array], size: tuple[int, int]) -> Array:
+    """Each panel at `size`, under its name."""
+    picture = np.hstack([resize_image(panel, size) for panel in panels.values()])
+    for index, name in enumerate(panels):
+        left, font = index * size[1], cv2.FONT_HERSHEY_SIMPLEX
+        (width, _), _ = cv2.getTextSize(name, font, 0.55, 1)
+        cv2.rectangle(picture, (left, 0), (left + width + 16, 25), (24, 24, 24), cv2.FILLED)
+        cv2.putText(picture, name, (left + 8, 18), font, 0.55, (255, 255, 255), 1, cv2.LINE_AA)
+    return picture
+
+
+MIN_FPS, MAX_FPS = 8, 60  # noise that is shown more slowly does not seem to move
+
+
+def shown_field(plan: Plan, seed: int) -> NoiseState:
     """Draws are counted by channel, so three channels repeat the real field's first three."""
-    return Field.start((1, min(3, plan.spec.channels), *plan.noise_size), seed, "cpu")
+    return NoiseState.start((1, min(3, plan.spec.channels), *plan.noise_size), seed, "cpu")
 
 
 @contextlib.contextmanager
@@ -27,9 +73,9 @@ def previewing(
     if plan.steps == 0:
         raise ValueError("a preview needs more than one frame")
     field, size = shown_field(plan, seed), panel_size(clip.size)
-    fps = clip.fps or plan.spec.fps or LEAST_FPS
+    fps = clip.fps or plan.spec.fps or MIN_FPS
 
-    with video_writer(path, (size[0], 3 * size[1]), min(max(fps, LEAST_FPS), MOST_FPS)) as write:
+    with video_writer(path, (size[0], 3 * size[1]), min(max(fps, MIN_FPS), MAX_FPS)) as write:
 
         def add_step(step: Step) -> None:
             nonlocal field

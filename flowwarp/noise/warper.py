@@ -7,8 +7,9 @@ from torch import Tensor
 
 from flowwarp.kernels.backends import copy_of
 from flowwarp.kernels.checks import SEED_END, STEP_END, check_count
-from flowwarp.media.frames import Array, as_tensor
-from flowwarp.noise.field import Field, choose_seed
+from flowwarp.media.arrays import Array, as_tensor
+from flowwarp.noise.seeds import choose_seed
+from flowwarp.noise.state import NoiseState
 
 
 class NoiseWarper:
@@ -27,7 +28,7 @@ class NoiseWarper:
         seed: int | None = None,
         device: torch.device | str | None = None,
     ) -> None:
-        self._field = Field.start((channels, height, width), choose_seed(seed), device)
+        self._field = NoiseState.start((channels, height, width), choose_seed(seed), device)
 
     @property
     def noise(self) -> Tensor:
@@ -60,7 +61,7 @@ class NoiseWarper:
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         """Continue exactly where a warper of the same shape left off."""
         own = self._field
-        if missing := [name for name in Field._fields if name not in state]:
+        if missing := [name for name in NoiseState._fields if name not in state]:
             raise ValueError(f"the state lacks {', '.join(missing)}")
 
         def restored(name: str, like: Tensor) -> Tensor:
@@ -71,7 +72,7 @@ class NoiseWarper:
                 )
             return state[name].detach().to(like, copy=True)
 
-        self._field = Field(
+        self._field = NoiseState(
             restored("noise", own.noise),
             restored("density", own.density),
             restored("offset", own.offset),

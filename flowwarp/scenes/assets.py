@@ -8,8 +8,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from flowwarp.media.arrays import Array
 from flowwarp.media.depth_files import read_depth
-from flowwarp.media.frames import Array
 from flowwarp.media.images import centre_crop, read_image, read_rgba, resize_image
 from flowwarp.scenes import depth
 from flowwarp.scenes.format import Camera, Layer

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowwarp.media.frames import Array
+from flowwarp.media.arrays import Array
 from flowwarp.scenes.format import Camera, CameraKey
 from flowwarp.scenes.geometry import Grid, mapped, shift, turn
 from flowwarp.scenes.tracks import Track

@@ -8,16 +8,16 @@ import cv2
 import numpy as np
 import torch
 
+from flowwarp.media.arrays import Array
 from flowwarp.media.files import PathLike
-from flowwarp.media.frames import Array
 from flowwarp.media.images import bands, read_image
 from flowwarp.scenes.camera import Shot, reproject
 
 UNKNOWN = -1.0
 SKY = 1e9  # Blender and others give the background a depth of 1e10
-MOST_NEARNESS = 1e3
+MAX_NEARNESS = 1e3
 METRIC_MODELS = ("zoedepth", "depth_pro", "glpn", "prompt_depth_anything")  # the rest give inverse
-MOST_WIDTH = 64  # pixels, that a point is drawn
+MAX_WIDTH = 64  # pixels, that a point is drawn
 
 
 def inverted(depth: Array) -> Array:
@@ -56,7 +56,7 @@ def as_nearness(inverse_depth: Array) -> Array:
     candidates = (part[(part > 0) & np.isfinite(part)] for part in (middle, some, inverse_depth))
     subject = np.median(next((values for values in candidates if values.size), 1))
     with np.errstate(over="ignore", invalid="ignore"):
-        scaled = (inverse_depth / subject).clip(0, MOST_NEARNESS).astype(np.float32)
+        scaled = (inverse_depth / subject).clip(0, MAX_NEARNESS).astype(np.float32)
     return np.nan_to_num(scaled, nan=UNKNOWN)
 
 
@@ -70,7 +70,7 @@ def seen_from(nearness: Array, rest: Shot, shot: Shot) -> Array:
     )
     for rows in bands(*rest.grid.size):
         (x, y), nearer = reproject(rest, np.maximum(nearness[rows], 0), shot, rows)
-        widths = np.minimum(nearer * np.float32(shot.zoom), MOST_WIDTH)
+        widths = np.minimum(nearer * np.float32(shot.zoom), MAX_WIDTH)
         beyond = np.maximum(
             abs(x - (width - 1) / 2) - width / 2, abs(y - (height - 1) / 2) - height / 2
         )

@@ -34,7 +34,7 @@ def written(path: Path, info: pydantic.SerializationInfo) -> str:
     return Path(os.path.relpath(real, info.context["folder"].resolve())).as_posix()
 
 
-def ordered(keys: Sequence["Timing"]) -> list["Timing"]:
+def ordered(keys: Sequence["Keyed"]) -> list["Keyed"]:
     rising = sorted(keys, key=lambda key: key.frame)
     for before, key in itertools.pairwise(rising):
         if before.frame == key.frame:
@@ -54,7 +54,7 @@ class Part(BaseModel, extra="forbid", allow_inf_nan=False, validate_default=True
     """A misspelt field is an error, since it would otherwise be motion that never happens."""
 
 
-class Timing(Part, frozen=True):
+class Keyed(Part, frozen=True):
     """`ease` and `path` say how the pose comes here from the key before."""
 
     frame: Annotated[int, Field(ge=0)]
@@ -62,7 +62,7 @@ class Timing(Part, frozen=True):
     path: Literal["straight", "smooth"] = "straight"
 
 
-class Key(Timing, frozen=True):
+class Key(Keyed, frozen=True):
     """A layer's pose, relative to where it was drawn, about the centre of its bounding box."""
 
     move: Point = (0, 0)
@@ -70,7 +70,7 @@ class Key(Timing, frozen=True):
     scale: Factor = 1
 
 
-class CameraKey(Timing, frozen=True):
+class CameraKey(Keyed, frozen=True):
     """The camera's pose, relative to the one that took the image."""
 
     pan: Degrees = 0  # it turns to the right
@@ -83,7 +83,7 @@ class CameraKey(Timing, frozen=True):
     orbit: Annotated[float, Field(ge=-80, le=80)] = 0  # it circles to the right, facing the subject
 
 
-K = TypeVar("K", bound=Timing)
+K = TypeVar("K", bound=Keyed)
 Keys: TypeAlias = Annotated[list[K], Field(max_length=MAX_KEYS), AfterValidator(ordered)]
 
 
@@ -167,9 +167,9 @@ class Scene(Part, frozen=True):
 
     @property
     def is_still(self) -> bool:
-        tracks: list[Sequence[Timing]] = [self.camera.keys, *(layer.keys for layer in self.layers)]
+        tracks: list[Sequence[Keyed]] = [self.camera.keys, *(layer.keys for layer in self.layers)]
         poses = (
-            {key.model_dump_json(exclude=set(Timing.model_fields)) for key in keys}
+            {key.model_dump_json(exclude=set(Keyed.model_fields)) for key in keys}
             for keys in tracks
         )
         return all(len(different) < 2 for different in poses)

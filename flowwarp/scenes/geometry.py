@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import cv2
 import numpy as np
 
-from flowwarp.media.frames import Array
+from flowwarp.media.arrays import Array
 from flowwarp.media.images import Crop
 
 Box: TypeAlias = tuple[slice, slice]  # rows and columns of a grid

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from flowwarp.media.frames import Array
+from flowwarp.media.arrays import Array
 from flowwarp.scenes.assets import Bitmap
 from flowwarp.scenes.format import Key, Layer
 from flowwarp.scenes.geometry import Box, box_around, shift, turn, warped

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from flowwarp.media.frames import Array
+from flowwarp.media.arrays import Array
 from flowwarp.media.images import resize_image
 from flowwarp.scenes.camera import reproject
 from flowwarp.scenes.geometry import Grid, entire, shift, warped

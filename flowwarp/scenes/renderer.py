@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from flowwarp.flow.fields import FlowPair
+from flowwarp.media.arrays import Array
 from flowwarp.media.clips import check_num_frames, check_size
-from flowwarp.media.frames import Array
 from flowwarp.media.images import Crop, centre_crop, fit_image
 from flowwarp.media.limits import check_picture
-from flowwarp.motion.fields import Motion
 from flowwarp.scenes.assets import Assets, fitted_nearness
 from flowwarp.scenes.camera import Rig
 from flowwarp.scenes.format import Scene
@@ -87,11 +87,11 @@ class Renderer:
             return fit_image(self.image, self.size)
         return self.painter.frame(time)
 
-    def motion(self, first: int, last: int, size: tuple[int, int] | None = None) -> Motion:
+    def motion(self, first: int, last: int, size: tuple[int, int] | None = None) -> FlowPair:
         """The exact flows between two frames, each [1, 2, H, W], on any grid over the picture.
 
         `forward` is NaN where a point gets covered, and `backward` where one is uncovered.
         """
         flows = self.stage(size or self.size).flows(first * self.pace, last * self.pace)
         forward, backward = (torch.from_numpy(flow)[None] for flow in flows)
-        return Motion(forward, backward)
+        return FlowPair(forward, backward)

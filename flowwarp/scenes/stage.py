@@ -8,7 +8,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from flowwarp.media.frames import Array
+from flowwarp.media.arrays import Array
 from flowwarp.media.images import bands
 from flowwarp.scenes import depth
 from flowwarp.scenes.camera import Rig, Shot, reproject

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowwarp.media.frames import Array
-from flowwarp.scenes.format import Timing
+from flowwarp.media.arrays import Array
+from flowwarp.scenes.format import Keyed
 
 # Each is a cubic's coefficients of t, t² and t³.
 EASES = {"linear": (1, 0, 0), "in": (0, 1, 0), "out": (2, -1, 0), "in-out": (0, 3, -2)}
@@ -16,9 +16,9 @@ FACTORS = ("scale", "zoom")  # these never curve, since an overshoot could take 
 class Track:
     """A pose is a key's own fields in their order, with `move` as two numbers."""
 
-    def __init__(self, keys: Sequence[Timing], kind: type[Timing]) -> None:
+    def __init__(self, keys: Sequence[Keyed], kind: type[Keyed]) -> None:
         keys = keys or [kind(frame=0)]
-        names = [name for name in kind.model_fields if name not in Timing.model_fields]
+        names = [name for name in kind.model_fields if name not in Keyed.model_fields]
         self.frames = np.array([key.frame for key in keys], float)
         self.poses = np.array([np.hstack([getattr(k, n) for n in names]) for k in keys], float)
         self.eases = np.array([EASES[key.ease] for key in keys])

@@ -8,8 +8,8 @@ from typing import Any
 
 from torch import Tensor
 
-from flowwarp.diffusion.family import Family, batch_of, lay_out
-from flowwarp.noise.presets import PRESETS, LatentSpec, spec_of
+from flowwarp.diffusion.family import Family
+from flowwarp.spec import PRESETS, LatentSpec, batch_of, spec_of, to_layout
 
 
 @functools.cache
@@ -50,7 +50,7 @@ def as_latents(noise: Tensor, pipe_or_model_name: Any) -> Tensor:
     """
     if isinstance(pipe_or_model_name, str | LatentSpec):
         spec = spec_of(pipe_or_model_name)
-        return lay_out(batch_of(noise, spec), spec)
+        return to_layout(batch_of(noise, spec), spec)
     family = family_of(pipe_or_model_name)
     family.video_shape(noise)
     return family.starting_latents(batch_of(noise, family.spec), None)

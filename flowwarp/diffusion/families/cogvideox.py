@@ -9,7 +9,7 @@ from torch import Tensor
 
 from flowwarp.diffusion.family import Family, converted
 from flowwarp.diffusion.noising import Diffusion, Noising
-from flowwarp.noise.presets import PRESETS, LatentSpec
+from flowwarp.spec import PRESETS, LatentSpec
 
 MOTION_OFFSET = 2.0  # the pipeline's constant `ofs`
 

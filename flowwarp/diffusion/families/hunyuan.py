@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from flowwarp.diffusion.family import Family, as_pillow
-from flowwarp.noise.presets import PRESETS, LatentSpec
+from flowwarp.spec import PRESETS, LatentSpec
 
 NO_GUIDANCE = 1000.0  # the model is told 1000 times its guidance scale
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from flowwarp.diffusion.family import Family
 from flowwarp.diffusion.noising import FlowMatching, Noising
-from flowwarp.noise.presets import PRESETS, LatentSpec
+from flowwarp.spec import PRESETS, LatentSpec
 
 
 class LTXVideo(Family):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from flowwarp.diffusion.family import Family, as_pillow
 from flowwarp.diffusion.noising import FlowMatching, Noising
-from flowwarp.noise.presets import PRESETS, LatentSpec
+from flowwarp.spec import PRESETS, LatentSpec
 
 
 class Wan(Family):

@@ -1,0 +1,16 @@
+from . import diffusion as diffusion
+from .diffusion.families import as_latents as as_latents
+from .flow.files import read_flow as read_flow
+from .kernels import backend as backend
+from .media.clips import read_video as read_video
+from .noise.degradation import degrade as degrade
+from .noise.file import load_noise as load_noise
+from .noise.file import load_noise_settings as load_noise_settings
+from .noise.file import save_noise as save_noise
+from .noise.from_flows import warp_flows as warp_flows
+from .noise.from_scene import warp_scene as warp_scene
+from .noise.warp import warp_video as warp_video
+from .noise.warper import NoiseWarper as NoiseWarper
+from .spec import PRESETS as PRESETS
+from .spec import LatentSpec as LatentSpec
+from .version import __version__ as __version__

@@ -1,0 +1,1 @@
+"""Redrawing a clip frame by frame with an image model."""

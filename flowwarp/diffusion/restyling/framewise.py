@@ -1,0 +1,132 @@
+"""Steady video from an image model: Go-with-the-Flow's section 3.2."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from flowwarp.diffusion.restyling.image_models import ImageModel
+from flowwarp.diffusion.sampling import GAVE_NAN
+from flowwarp.flow.estimators import STILL_THRESHOLD, FlowFunction, make_estimator
+from flowwarp.flow.fields import FlowPair
+from flowwarp.media.arrays import Array, as_tensor
+from flowwarp.media.clips import check_size, open_whole, shown_size
+from flowwarp.media.files import PathLike, is_path
+from flowwarp.media.images import on_host, resize_image
+from flowwarp.noise.latents import GRID, pool
+from flowwarp.noise.seeds import choose_seed, named_seed
+from flowwarp.noise.warper import NoiseWarper
+
+Conditions: TypeAlias = Callable[[int, Any], Mapping[str, Any]]
+
+FIELD_SIDE = 512  # pixels; a smaller draw is pooled from a finer field, to follow slight motion
+FLOW_SIDE = 256  # a smaller frame's flow comes from more of the clip's pixels, if it has them
+
+
+class WarpedDraws(TorchFunctionMode):
+    """While active, each [n, ..., h, w] draw of normal noise is that draw's field, moved on.
+
+    The kth draw of every frame belongs to the kth field, so no two draws of a frame are related.
+    """
+
+    def __init__(self, warper: Any, grid: int | None, seed: int, device: torch.device) -> None:
+        super().__init__()
+        self.warper, self.grid, self.seed, self.device = warper, grid, seed, device
+        self.fields: dict[tuple[int, torch.Size], Any] = {}
+        self.next_frame(None)
+
+    def next_frame(self, motion: FlowPair | None) -> None:
+        self.motion, self.drawn = motion, 0
+        self.resized: dict[tuple[int, int], FlowPair] = {}
+
+    def __torch_function__(
+        self, function: Any, _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = function(*args, **kwargs or {})
+        if function in (torch.randn, torch.randn_like) and result.dim() in (4, 5):
+            result.copy_(self.draw(result.shape))
+        return result
+
+    def draw(self, shape: torch.Size) -> Tensor:
+        grid = self.grid or min(math.ceil(FIELD_SIDE / min(shape[-2:])), GRID)
+        size, key = (shape[-2] * grid, shape[-1] * grid), (self.drawn, shape)
+        self.drawn += 1
+        if self.motion is None or key not in self.fields:
+            seed = named_seed(self.seed, key[0], *shape)
+            self.fields[key] = self.warper(
+                math.prod(shape[:-2]), *size, seed=seed, device=self.device
+            )
+            return pool(self.fields[key].noise, grid).view(shape)
+        if size not in self.resized:
+            self.resized[size] = next(self.motion.split(1, size))
+        forward, backward, _ = self.resized[size]
+        return pool(self.fields[key].step(forward[0], backward[0]), grid).view(shape)
+
+
+def restyle(
+    pipe: Any,
+    video: Any,
+    *,
+    size: Sequence[int] | None = None,
+    seed: int | None = None,
+    conditions: Conditions | None = None,
+    flow: str | FlowFunction | None = None,
+    still_threshold: float = STILL_THRESHOLD,
+    raft_weights: PathLike | None = None,
+    warper: Any = NoiseWarper,
+    grid: int | None = None,
+    **arguments: Any,
+) -> Iterator[Tensor]:
+    """Run an image pipeline on each frame, with noise that moves as the clip does.
+
+    It yields uint8 [3, H, W] frames as they are made, and keeps none.
+
+    Args:
+        video: as for `warp_video`, whose `seed` and flow options it has too. All of it is used.
+        size: (height, width) of the frames that the pipeline is given. By default, frames in memory
+            are taken as they are, and a file gets the model's usual area unless that upscales.
+        conditions: from a frame's index and its Pillow image, to the pipeline's arguments for that
+            frame. By default the frame is its `image`.
+        warper: makes each draw's field. One of `flowwarp.metrics.BASELINES` shows the difference.
+        grid: noise pixels along a side of each drawn value. By default up to 8, by the draw's size.
+        arguments: the pipeline's own. An unconditional one takes `strength`,
+            `num_inference_steps` and DDIM's `eta`.
+    """
+    model, seed, own = ImageModel(pipe), choose_seed(seed), shown_size(video)
+    model.check_arguments(type(pipe), arguments, has_conditions=conditions is not None)
+    if size is None:
+        size = model.usual_size(own) if is_path(video) else own
+    fitted = check_size(size)
+    detail = max(1, min(own[0] // fitted[0], own[1] // fitted[1], FLOW_SIDE // min(fitted)))
+    clip = open_whole(video, (fitted[0] * detail, fitted[1] * detail))
+    estimate = make_estimator(flow, raft_weights, still_threshold, model.device)
+    draws = WarpedDraws(warper, grid, seed, model.device)
+
+    def make(index: int, frame: Array) -> Tensor:
+        try:
+            with draws, warnings.catch_warnings():
+                # The only sign of NaN by the time that there is an image, which would be black.
+                warnings.filterwarnings("error", "invalid value encountered in cast")
+                image = model.run(resize_image(frame, fitted), index, conditions, seed, arguments)
+        except RuntimeWarning as error:
+            raise RuntimeError(f"frame {index}: {GAVE_NAN}") from error
+        if not draws.drawn:
+            raise ValueError(f"this {type(pipe).__name__} drew no noise that could be warped")
+        return as_tensor(image, "the pipeline's image").movedim(-1, 0).contiguous()
+
+    def frames() -> Iterator[Tensor]:
+        pictures = (on_host([frame])[0] for frame in clip.read())
+        for index, (before, frame) in enumerate(
+            itertools.pairwise(itertools.chain([None], pictures))
+        ):
+            assert frame is not None
+            if before is not None:
+                draws.next_frame(estimate([[before, frame]], clip.size))
+            yield make(index, frame)
+
+    return frames()

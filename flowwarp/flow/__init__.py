@@ -1,0 +1,1 @@
+"""Optical flow: estimating it, reading it from files, and composing, inverting and resizing it."""

@@ -1,0 +1,134 @@
+"""Following, composing and resizing flows, as [B, 2, H, W] tensors on any device.
+
+A flow is (dx, dy) in pixels of its own grid. Where it is unknown it holds NaN.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from flowwarp.kernels.reference import FLOW_LIMIT
+
+
+class FlowPair(NamedTuple):
+    """The flows between two frames. `backward` lies on the later frame's grid."""
+
+    forward: Tensor
+    backward: Tensor
+    is_derived: bool = False  # `backward` is a rough inverse, whose NaN may spread a little
+
+    def repeated(self, items: int, device: torch.device) -> "FlowPair":
+        """A batch of one, for each of `items`."""
+        forward, backward = (flow.to(device).expand(items, -1, -1, -1) for flow in self[:2])
+        return FlowPair(forward, backward, self.is_derived)
+
+    def split(self, items: int, size: tuple[int, int]) -> Iterator["FlowPair"]:
+        """Parts of `items` along the batch axis, each resized to `size` only when it is due."""
+        for forward, backward in zip(
+            self.forward.split(items), self.backward.split(items), strict=True
+        ):
+            yield FlowPair(
+                resize_flow(forward, size),
+                resize_flow(backward, size, unknown_spreads=self.is_derived),
+            )
+
+
+class Flow:
+    """A flow that can be read between its pixels. Only its known values count."""
+
+    def __init__(self, flow: Tensor) -> None:
+        self.values = flow
+        self.weighted: Tensor | None = None  # the known values, and a plane that marks them
+        # The test saves most of the work on a CPU; on a GPU it would stall the stream.
+        if not (flow.is_cpu and all(abs(bound) < FLOW_LIMIT for bound in flow.aminmax())):
+            known = (flow.abs() < FLOW_LIMIT).all(1, keepdim=True)
+            self.values = flow.where(known, torch.nan)
+            self.weighted = torch.cat([flow.where(known, 0), known], 1)
+
+    def read(self, resample: Callable[[Tensor, bool], Tensor]) -> Tensor:
+        """`resample(planes, nearest)`, unknown wherever the nearest pixel is."""
+        if self.weighted is None:
+            return resample(self.values, False)
+        mixed = resample(self.weighted, False)
+        return (mixed[:, :2] / mixed[:, 2:]).where(
+            resample(self.weighted[:, 2:], True) > 0, torch.nan
+        )
+
+    def at(self, moves: Tensor) -> Tensor:
+        """Its value at each pixel plus `moves`. The border holds beyond the frame."""
+        grid = sampling_grid(moves)
+        return self.read(
+            lambda planes, nearest: F.grid_sample(
+                planes, grid, "nearest" if nearest else "bilinear", "border", align_corners=False
+            )
+        )
+
+
+def sampling_grid(moves: Tensor) -> Tensor:
+    """Each pixel plus `moves`, as grid_sample takes it: from -1 to 1 across the frame."""
+    height, width = moves.shape[-2:]
+    points = moves.new_empty(moves.shape)
+    for axis, size, shape in ((0, width, (width,)), (1, height, (height, 1))):
+        centres = torch.arange(1 - size, size, 2, dtype=moves.dtype, device=moves.device) / size
+        torch.add(centres.view(shape), moves[:, axis], alpha=2 / size, out=points[:, axis])
+    return points.movedim(1, -1)
+
+
+def pixel_positions(height: int, width: int, device: torch.device | str) -> Tensor:
+    """[2, H, W], with each pixel's own (x, y)."""
+    xs, ys = (torch.arange(side, dtype=torch.float32, device=device) for side in (width, height))
+    return torch.stack(torch.meshgrid(xs, ys, indexing="xy"))
+
+
+def compose(flows: Iterable[Flow]) -> Tensor:
+    """The flow of following each of `flows` in turn."""
+    rest = iter(flows)
+    total = next(rest).values
+    for flow in rest:
+        total = flow.at(total).add_(total)
+    return total
+
+
+def shrunk_to(flow: Tensor, limit: tuple[int, int]) -> Flow:
+    """`flow` on its own grid, or on `limit` along an axis where that is the coarser."""
+    return Flow(resize_flow(flow, (min(flow.shape[2], limit[0]), min(flow.shape[3], limit[1]))))
+
+
+def resize_flow(flow: Tensor, size: tuple[int, int], *, unknown_spreads: bool = False) -> Tensor:
+    """`flow` on a grid of (height, width) over the same picture, in that grid's pixels.
+
+    With `unknown_spreads`, NaN reaches every pixel that it has a part in. That is faster.
+    """
+    height, width = flow.shape[-2:]
+    if (height, width) == size:
+        return flow
+    scale = flow.new_full((2, 1, 1), size[1] / width)
+    scale[1].fill_(size[0] / height)
+
+    def resample(planes: Tensor, nearest: bool) -> Tensor:
+        return (
+            F.interpolate(planes, size, mode="nearest-exact") if nearest else bilinear(planes, size)
+        )
+
+    if unknown_spreads or (known := Flow(flow)).weighted is None:
+        return bilinear(flow * scale, size)
+    return known.read(resample).mul_(scale)
+
+
+def bilinear(planes: Tensor, size: tuple[int, int]) -> Tensor:
+    """F.interpolate's result. Enlarging mixes whole rows, which on a CPU is four times as fast."""
+    batch, count, height, _ = planes.shape
+    if size[0] <= height or not planes.is_cpu:
+        return F.interpolate(planes, size, mode="bilinear")
+    rows = F.interpolate(planes.flatten(1, 2), size[1], mode="linear").flatten(0, 1)
+    steps = torch.arange(size[0], dtype=planes.dtype, device=planes.device)
+    where = ((steps + 0.5) * (height / size[0]) - 0.5).clamp(0, height - 1)
+    pairs = torch.stack([where.floor(), where.ceil()], 1).long()
+    firsts = torch.arange(0, len(rows), height, device=planes.device)
+    weights = torch.stack([1 - where.frac(), where.frac()], 1).repeat(len(firsts), 1)
+    bags = (firsts[:, None, None] + pairs).flatten(0, 1)
+    mixed = F.embedding_bag(bags, rows, mode="sum", per_sample_weights=weights)
+    return mixed.view(batch, count, *size)

@@ -1,0 +1,134 @@
+"""The latent shapes of video models."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from flowwarp.kernels.checks import check_positive
+from flowwarp.media.clips import check_fps, check_num_frames, check_size
+
+
+class Footage(NamedTuple):
+    size: tuple[int, int]
+    num_frames: int
+    fps: float
+
+
+@dataclass(frozen=True)
+class LatentSpec:
+    """A VAE's latents: `channels`, each cell `spatial` pixels wide and `temporal` frames long.
+
+    Frame 0 has a latent to itself. Files are fitted to `size` (height, width) and `num_frames` at
+    `fps`. `layout` is the order of axes in the pipeline's `latents=`, or "BNC" for one token per
+    cell. The pipeline pads latent frames at the front to a multiple of `temporal_patch`.
+    """
+
+    channels: int
+    spatial: int
+    temporal: int
+    _: KW_ONLY
+    size: tuple[int, int] | None = None
+    num_frames: int | None = None
+    fps: float | None = None
+    layout: Literal["BCTHW", "BTCHW", "BNC"] = "BCTHW"
+    temporal_patch: int = 1
+
+    def __post_init__(self) -> None:
+        for name in ("channels", "spatial", "temporal", "temporal_patch"):
+            check_positive(name, getattr(self, name))
+        if self.fps is not None:
+            check_fps(self.fps)
+        if self.layout not in ("BCTHW", "BTCHW", "BNC"):
+            raise ValueError(f"layout must be BCTHW, BTCHW or BNC, got {self.layout!r}")
+
+    def footage(
+        self,
+        size: Sequence[int] | None = None,
+        num_frames: int | None = None,
+        fps: float | None = None,
+    ) -> Footage:
+        """The model's own size, length and frame rate, with any of these in their place."""
+        size = self.size if size is None else size
+        num_frames = self.num_frames if num_frames is None else num_frames
+        fps = self.fps if fps is None else fps
+        if size is None or num_frames is None or fps is None:
+            raise ValueError("this LatentSpec lacks a size, a length or a frame rate of its own")
+        return Footage(check_size(size), check_num_frames(num_frames), check_fps(fps))
+
+    def latent_frames(self, num_frames: int, given: str = "frames") -> int:
+        """`given` words the error: "frames", or "flows" for the one fewer that lie between them."""
+        groups, extra = divmod(num_frames - 1, self.temporal)
+        if extra:
+            shift = given == "flows"
+            below = num_frames - extra - shift
+            raise ValueError(
+                f"this model takes {self.temporal}k{'' if shift else '+1'} {given}, got "
+                f"{num_frames - shift}; the nearest valid counts are {below} and "
+                f"{below + self.temporal}"
+            )
+        return groups + 1
+
+    def latent_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        height, width = size
+        cell = self.spatial
+        if height % cell or width % cell:
+            below = "x".join(str(max(cell, side // cell * cell)) for side in size)
+            above = "x".join(str(-(-side // cell) * cell) for side in size)
+            raise ValueError(
+                f"this model takes a height and width that are multiples of {cell}, got "
+                f"{height}x{width}; the nearest valid sizes are {below} and {above}"
+            )
+        return height // cell, width // cell
+
+
+PRESETS = {
+    "cogvideox": LatentSpec(16, 8, 4, size=(480, 720), num_frames=49, fps=8, layout="BTCHW"),
+    "cogvideox-1.5": LatentSpec(
+        16, 8, 4, size=(768, 1360), num_frames=81, fps=16, layout="BTCHW", temporal_patch=2
+    ),
+    "wan2.1": LatentSpec(16, 8, 4, size=(480, 832), num_frames=81, fps=16),
+    "wan2.2-5b": LatentSpec(48, 16, 4, size=(704, 1280), num_frames=121, fps=24),
+    "hunyuan": LatentSpec(16, 8, 4, size=(720, 1280), num_frames=129, fps=15),
+    "ltx": LatentSpec(128, 32, 8, size=(512, 704), num_frames=161, fps=25, layout="BNC"),
+    "animatediff": LatentSpec(4, 8, 1, size=(512, 512), num_frames=16, fps=8),
+    "modelscope": LatentSpec(4, 8, 1, size=(256, 256), num_frames=16, fps=8),
+}
+
+
+def spec_of(model: str | LatentSpec) -> LatentSpec:
+    if isinstance(model, LatentSpec):
+        return model
+    if not isinstance(model, str) or model not in PRESETS:
+        raise ValueError(
+            f"unknown model {model!r}; pass a LatentSpec or one of {', '.join(PRESETS)}"
+        )
+    return PRESETS[model]
+
+
+def batch_of(noise: Tensor, spec: LatentSpec) -> Tensor:
+    if not isinstance(noise, Tensor) or not noise.is_floating_point():
+        got = noise.dtype if isinstance(noise, Tensor) else type(noise).__name__
+        raise TypeError(f"noise must be a floating-point tensor, got {got}")
+    if noise.dim() not in (4, 5) or noise.shape[-3] != spec.channels or noise.numel() == 0:
+        raise ValueError(
+            f"this model takes noise of shape [T, {spec.channels}, h, w], got {list(noise.shape)}"
+        )
+    return noise if noise.dim() == 5 else noise[None]
+
+
+def to_layout(batch: Tensor, spec: LatentSpec) -> Tensor:
+    # The pipeline drops the padding before it decodes. Copies of frame 0 add no motion.
+    batch = torch.cat([batch[:, :1]] * (-batch.shape[1] % spec.temporal_patch) + [batch], 1)
+    if spec.layout == "BNC":
+        return batch.movedim(2, -1).flatten(1, 3).contiguous()
+    return batch.transpose(1, 2).contiguous() if spec.layout == "BCTHW" else batch
+
+
+def from_layout(latents: Tensor, spec: LatentSpec, frames: int, cells: tuple[int, int]) -> Tensor:
+    """Undoes `to_layout`."""
+    if spec.layout == "BNC":
+        latents = latents.unflatten(1, (-1, *cells)).movedim(-1, 2)
+    return (latents.transpose(1, 2) if spec.layout == "BCTHW" else latents)[:, -frames:]
