@@ -18,6 +18,7 @@ from flowwarp.flow.estimators.grey import from_opencv
 from flowwarp.flow.fields import pixel_positions, resize_flow
 from flowwarp.media.arrays import Array
 from flowwarp.media.clips import open_frames
+from flowwarp.media.excerpt import Excerpt
 
 Size = tuple[int, int]
 PICTURES = Path(__file__).parents[1] / "examples/scenes"
@@ -30,7 +31,7 @@ def frames_of(video: Path | None, size: Size, count: int) -> Tensor:
     """uint8 [count, 3, H, W], spread over `video` or, for None, over the sample clip."""
     if video:
         return flowwarp.read_video(video, size=size, num_frames=count)
-    frames = open_frames(sample_frames(), size, count).read()
+    frames = open_frames(sample_frames(), Excerpt(size=size, num_frames=count)).read()
     return torch.stack([torch.as_tensor(frame).movedim(-1, 0) for frame in frames])
 
 

@@ -8,7 +8,7 @@ from inputs import UHD, frames_of, real_flows
 from timing import Timer, threads
 
 import flowwarp
-from flowwarp.noise.latents import GRID
+from flowwarp.spec import GRID
 
 STANDARD = ("cogvideox", 1, 49, (480, 720))
 CLIPS = [  # model, clips, frames, size

@@ -91,7 +91,7 @@ def test_keyframes(timer: Timer, name: str, has_flows: bool) -> None:
         )
     guided = torch.randn(2, frames, *latents.shape[1:2], *latents.shape[3:])
     with torch.no_grad():
-        inputs = family.inputs(guided, timestep, ["", "a cat"], image)
+        inputs = family.inputs(guided, timestep, family.condition(["", "a cat"], image, guided))
         row = {"Model": name, "Flows": "yes" if has_flows else "no"}
         timer("Keyframes", row, edit, None, {"Denoiser": lambda: family.denoiser(**inputs)})
     info = timer.benchmark.extra_info

@@ -1,6 +1,5 @@
 """From video files: warp_video, and a DataLoader."""
 
-import dataclasses
 import functools
 import os
 import sys
@@ -16,12 +15,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 import flowwarp
-from flowwarp.flow.estimators import STILL_THRESHOLD
-from flowwarp.flow.estimators.dis import Dis
-from flowwarp.flow.fields import FlowPair
-from flowwarp.media.clips import Excerpt, open_path
-from flowwarp.noise.drivers import Estimated
-from flowwarp.noise.latents import Plan, warp_latents
+from flowwarp.media.clips import open_path
+from flowwarp.media.excerpt import Excerpt
 
 pytestmark = pytest.mark.cpu
 
@@ -38,17 +33,10 @@ def sample(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 
 def test_stages(timer: Timer, video: Path | None, sample: Path) -> None:
-    path, plan = video or sample, Plan(flowwarp.PRESETS["cogvideox"], SIZE, FRAMES)
-    clip, cpu = open_path(path, SIZE, FRAMES, Excerpt(fps=8)), torch.device("cpu")
-    frames = list(clip.read())
-
-    def flow() -> list[FlowPair]:
-        held = dataclasses.replace(clip, read=lambda: iter(frames))
-        return [
-            step.motion for step in Estimated([held], Dis(STILL_THRESHOLD, cpu)).steps(plan, cpu)
-        ]
-
-    warp = functools.partial(warp_latents, plan, flow(), 1, 0, cpu, None)
+    path = video or sample
+    clip = open_path(path, Excerpt(size=SIZE, num_frames=FRAMES, fps=8))
+    flow = functools.partial(flowwarp.estimate_motion, list(clip.read()))
+    warp = functools.partial(flowwarp.warp_motion, flow())
     beside = {"Decoding": lambda: list(clip.read()), "Flow": flow}
     timer("Stages", {"Clip": path.stem}, warp, None, beside)
 

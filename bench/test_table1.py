@@ -13,7 +13,8 @@ import flowwarp
 from flowwarp.flow.fields import Flow, compose
 from flowwarp.flow.inverse import invert
 from flowwarp.metrics import BASELINES, ks_test, morans_i, motion_score
-from flowwarp.noise.latents import GRID, pool
+from flowwarp.noise.latents import pool
+from flowwarp.spec import GRID
 
 MOVE = {"pan": 0.6 + 0.2j, "zoom": 1.01, "degrees": 0.3}  # for each frame
 CHANNELS, SIZE, FRAMES = 128, (128, 192), 24

@@ -14,22 +14,23 @@ import flowwarp
 
 
 class ClipsWithNoise(Dataset[tuple[Tensor, Tensor]]):
-    def __init__(self, paths: Sequence[str], size: tuple[int, int], num_frames: int) -> None:
-        self.paths, self.size, self.num_frames = paths, size, num_frames
+    def __init__(self, paths: Sequence[str], model: str) -> None:
+        self.paths, self.model = paths, model
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
-        frames = flowwarp.read_video(self.paths[index], size=self.size, num_frames=self.num_frames)
+        # These are the frames at the model's own size, length and frame rate.
+        frames = flowwarp.read_video(self.paths[index], model=self.model)
         # Crop or flip here: the noise must follow the frames that the VAE will see.
         # With no seed, each sample, worker, epoch and rank gets noise of its own.
-        return frames, flowwarp.warp_video(frames, "cogvideox", degradation=torch.rand(()).item())
+        return frames, flowwarp.warp_video(frames, self.model, degradation=torch.rand(()).item())
 
 
 def main(paths: Sequence[str]) -> None:
     torch.manual_seed(0)  # makes the whole run repeat
-    loader = DataLoader(ClipsWithNoise(paths, (480, 720), 49), batch_size=2, num_workers=2)
+    loader = DataLoader(ClipsWithNoise(paths, "cogvideox"), batch_size=2, num_workers=2)
     for epoch in range(2):
         for frames, noise in loader:
             print(f"epoch {epoch}: frames {list(frames.shape)}, noise {list(noise.shape)}")

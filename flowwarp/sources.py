@@ -1,27 +1,35 @@
-"""Whatever a command is given to take motion from: a clip, a scene, a camera move, or flows."""
+"""The one place that decides what a path holds, and opens it as a `Motion`."""
 
 import warnings
-from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import torch
+from pydantic import Field
 
-from flowwarp.flow.estimators import STILL_THRESHOLD, make_estimator
+from flowwarp.flow.estimators import Estimator
 from flowwarp.flow.files import ExrVectors
 from flowwarp.flow.series import flow_paths
-from flowwarp.media.clips import open_path
-from flowwarp.media.files import IMAGE_SUFFIXES
+from flowwarp.media.arrays import open_array
+from flowwarp.media.datasets import NOISES
+from flowwarp.media.excerpt import Excerpt
+from flowwarp.media.files import IMAGE_SUFFIXES, PathLike
 from flowwarp.media.images import is_animated
-from flowwarp.motion.given import FlowSequence
-from flowwarp.noise.drivers import Driver, Estimated, Known
-from flowwarp.noise.warp import Timing
-from flowwarp.scenes import Renderer, Scene, estimate_depth
-from flowwarp.spec import LatentSpec
+from flowwarp.motion.base import CPU, Motion
+from flowwarp.motion.estimated import open_video
+from flowwarp.motion.file import is_motion_file, load_motion
+from flowwarp.motion.given import FlowFileMotion
+from flowwarp.scenes.depth import estimate_depth
+from flowwarp.scenes.format import Scene
+from flowwarp.scenes.renderer import Renderer
+from flowwarp.settings import Settings, take
+from flowwarp.spec import LatentSpec, Size
 
-Kind: TypeAlias = Literal["clip", "scene", "flows"]
+Kind: TypeAlias = Literal["clip", "scene", "flows", "motion", "noise", "nothing"]
 
-# The options that only some kinds have a use for.
+PICKLE_SUFFIXES = (".pkl", ".pickle", ".pt", ".pth")
+A_FILE = "a file"  # recorded in place of a path, which would tell of the machine
+# The options that only some kinds of source have a use for.
 NEEDS = (
     (("camera", "depth", "inverse_depth", "depth_model"), ("scene",), "a scene or an image"),
     (("backward_flows", "exr_vectors"), ("flows",), "flow files"),
@@ -29,68 +37,99 @@ NEEDS = (
 )
 
 
-def kind_of(path: Path | None) -> Kind:
-    """An image, or nothing at all, is a scene that has yet to get its camera move."""
-    if path is None or path.suffix.lower() == ".json":
-        return "scene"
+def kind_of(path: Path) -> Kind:
+    """A still image counts as a scene that has yet to get its camera move."""
+    suffix = "" if path.is_dir() else path.suffix.lower()
+    if suffix == ".safetensors":
+        return "motion" if is_motion_file(path) else "noise"
+    if suffix in PICKLE_SUFFIXES or (path / NOISES).exists() or path.name == NOISES:
+        return "noise"
+    if suffix == ".npy" and len(shape := open_array(path).shape) == 4 and 2 not in shape[1::2]:
+        return "noise"
     if flow_paths(path):
         return "flows"
-    is_image = path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir()
-    return "scene" if is_image and not is_animated(path) else "clip"
+    is_image = suffix in IMAGE_SUFFIXES and not is_animated(path)
+    return "scene" if is_image or suffix == ".json" else "clip"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Reading(Timing):
-    """How to read a source. These are the commands' flags."""
+class Source(Settings):
+    """Where a command takes its motion from, and how that is read."""
 
-    size: tuple[int, int] | None = None
-    flow: str = "dis"
-    raft_weights: Path | None = None
-    still_threshold: float = STILL_THRESHOLD
+    path: Path | None = None
+    excerpt: Excerpt = Field(default_factory=Excerpt)
+    estimator: Estimator = Field(default_factory=Estimator)
     camera: str | None = None
+    """A camera move, such as pan=10,zoom=1.2. It can also set tilt, roll, orbit, dolly, truck,
+    pedestal, ease and fov."""
     depth: Path | None = None
+    """A depth map of the image, in which far things have large values."""
     inverse_depth: Path | None = None
+    """A depth map of the image, in which near things have large values."""
     depth_model: str | None = None
+    """The folder or Hub name of a transformers model that estimates the depth."""
     backward_flows: Path | None = None
+    """Flow files that lead backward. By default the forward flows are inverted."""
     exr_vectors: ExrVectors | None = None
+    """What an EXR file's channels mean, if their names do not tell."""
 
-    def shaped(self, size: tuple[int, int], num_frames: int) -> "Reading":
-        """For a result that was made with these flags, and came out at that size and length."""
-        return replace(self, size=size, num_frames=num_frames, duration=self.span)
+    @classmethod
+    def of(cls, path: PathLike | None, /, **flags: Any) -> Self:
+        """Sorts a command's flags into the excerpt, the estimator and the rest."""
+        excerpt = Excerpt(**take(flags, Excerpt.model_fields))
+        estimator = Estimator(**take(flags, Estimator.model_fields))
+        return cls(path=Path(path) if path else None, excerpt=excerpt, estimator=estimator, **flags)
 
-    def check_suits(self, name: object, kind: str) -> None:
+    @property
+    def flags(self) -> dict[str, Any]:
+        own = {name: value for name, value in self if type(self).model_fields[name].description}
+        return dict(self.excerpt) | dict(self.estimator) | own
+
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self.path) if self.path else "scene" if self.camera else "nothing"
+
+    def shaped(self, size: Size, num_frames: int) -> Self:
+        return self.but(excerpt=self.excerpt.shaped(size, num_frames))
+
+    def check_suits(self, kind: Kind) -> None:
         for options, kinds, wording in NEEDS:
-            if kind not in kinds and (given := [o for o in options if getattr(self, o)]):
+            if kind not in kinds and (given := [name for name in options if self.flags[name]]):
+                name = self.path or ("--camera" if self.camera else "with no --motion or --camera")
                 raise ValueError(f"{name}: --{given[0].replace('_', '-')} is for {wording}")
 
-    def open(self, path: Path | None, spec: LatentSpec, device: torch.device) -> Driver:
-        kind = kind_of(path)
-        self.check_suits(path or "--camera", kind)
-        size, count, _ = spec.footage(self.size, self.length(spec))
+    def open(self, spec: LatentSpec, device: torch.device = CPU) -> Motion:
+        """Opens the motion at the size and length that were asked for, or else at the model's."""
+        self.check_suits(kind := self.kind)
+        excerpt, path = self.excerpt, self.path
         if kind == "scene" or path is None:
-            return self.open_scene(self.scene(path, count), spec, size)
+            size, count, _ = excerpt.footage(spec)
+            return self.render(self.scene(count), spec, size)
         if kind == "flows":
-            ways = self.backward_flows, self.exr_vectors
-            flows = FlowSequence(path, size, count, self.excerpt(spec), *ways)
-            return Known(flows, flows.trimmed, flows.slowed)
-        clip = open_path(path, size, count, self.excerpt(spec))
-        estimate = make_estimator(self.flow, self.raft_weights, self.still_threshold, device)
-        return Estimated([clip], estimate)
-
-    def scene(self, path: Path | None, frames: int) -> Scene:
-        if path is not None and path.suffix.lower() == ".json":
-            scene = Scene.load(path)
-        elif self.camera:
-            scene = Scene(image=path, frames=frames)
-        else:
-            raise ValueError(
-                f"{path}: a still image has no motion; give it some with "
-                "--camera, or with `flowwarp edit`"
+            return FlowFileMotion(
+                path, excerpt.for_model(spec), self.backward_flows, self.exr_vectors
             )
-        return self.applied_to(scene)
+        if kind == "clip":
+            return open_video(path, spec, excerpt, self.estimator, device)
+        if kind == "noise":
+            raise ValueError(f"{path}: it holds noise, and a source of motion is needed here")
+        if (motion := load_motion(path)).is_batch:
+            raise ValueError(f"{path}: it holds a batch of motions, and a command takes only one")
+        return motion.fit(excerpt.size or motion.size).retime(
+            excerpt.num_frames or motion.num_frames
+        )
+
+    def scene(self, frames: int) -> Scene:
+        """Gives the scene, with the flags' camera move and depth map in place of its own."""
+        if self.path is not None and self.path.suffix.lower() == ".json":
+            return self.applied_to(Scene.load(self.path))
+        if self.camera:
+            return self.applied_to(Scene(image=self.path, frames=frames))
+        raise ValueError(
+            f"{self.path}: a still image has no motion; give it some with --camera, or with "
+            "`flowwarp edit`"
+        )
 
     def applied_to(self, scene: Scene) -> Scene:
-        """With the flags' camera move and depth map in place of its own."""
         camera = scene.camera.with_move(self.camera, scene.frames) if self.camera else scene.camera
         if sum(map(bool, (self.depth, self.inverse_depth, self.depth_model))) > 1:
             raise ValueError("give only one of --depth, --inverse-depth and --depth-model")
@@ -99,9 +138,9 @@ class Reading(Timing):
             camera = camera.model_copy(update=maps)
         return scene.model_copy(update={"camera": camera})
 
-    def open_scene(self, scene: Scene, spec: LatentSpec, size: tuple[int, int]) -> Driver:
+    def render(self, scene: Scene, spec: LatentSpec, size: Size) -> Motion:
         try:
-            spec.latent_frames(self.num_frames or scene.frames)
+            spec.latent_frames(self.excerpt.num_frames or scene.frames)
         except ValueError as error:
             raise ValueError(f"{error}. --num-frames plays a scene over another number") from None
         if scene.is_still and scene.frames > 1:
@@ -111,4 +150,4 @@ class Reading(Timing):
             if scene.image is None:
                 raise ValueError("--depth-model needs an image")
             estimated = estimate_depth(scene.image, self.depth_model)
-        return Known(Renderer(scene, size, self.num_frames, inverse_depth=estimated))
+        return Renderer(scene, size, self.excerpt.num_frames, inverse_depth=estimated)

@@ -1,20 +1,22 @@
-"""The latent shapes of video models."""
+"""The shapes of video models' latents, and the layouts in which their pipelines take them."""
 
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, TypeAlias
 
 import torch
 from torch import Tensor
 
 from flowwarp.kernels.checks import check_positive
-from flowwarp.media.clips import check_fps, check_num_frames, check_size
+
+Size: TypeAlias = tuple[int, int]  # height and width
+GRID = 8  # noise pixels along each side of a latent cell, by default
+MIN_FPS, MAX_FPS = 0.01, 1000
 
 
-class Footage(NamedTuple):
-    size: tuple[int, int]
-    num_frames: int
-    fps: float
+def check_fps(fps: float) -> float:
+    if not MIN_FPS <= fps <= MAX_FPS:
+        raise ValueError(f"fps must be from {MIN_FPS} to {MAX_FPS}, got {fps}")
+    return fps
 
 
 @dataclass(frozen=True)
@@ -44,20 +46,6 @@ class LatentSpec:
         if self.layout not in ("BCTHW", "BTCHW", "BNC"):
             raise ValueError(f"layout must be BCTHW, BTCHW or BNC, got {self.layout!r}")
 
-    def footage(
-        self,
-        size: Sequence[int] | None = None,
-        num_frames: int | None = None,
-        fps: float | None = None,
-    ) -> Footage:
-        """The model's own size, length and frame rate, with any of these in their place."""
-        size = self.size if size is None else size
-        num_frames = self.num_frames if num_frames is None else num_frames
-        fps = self.fps if fps is None else fps
-        if size is None or num_frames is None or fps is None:
-            raise ValueError("this LatentSpec lacks a size, a length or a frame rate of its own")
-        return Footage(check_size(size), check_num_frames(num_frames), check_fps(fps))
-
     def latent_frames(self, num_frames: int, given: str = "frames") -> int:
         """`given` words the error: "frames", or "flows" for the one fewer that lie between them."""
         groups, extra = divmod(num_frames - 1, self.temporal)
@@ -71,6 +59,11 @@ class LatentSpec:
             )
         return groups + 1
 
+    def video_shape(self, noise: Tensor) -> tuple[Size, int]:
+        """Gives the size and the number of frames of the video that this latent noise is for."""
+        frames, _, height, width = noise.shape[-4:]
+        return (height * self.spatial, width * self.spatial), (frames - 1) * self.temporal + 1
+
     def latent_size(self, size: tuple[int, int]) -> tuple[int, int]:
         height, width = size
         cell = self.spatial
@@ -82,6 +75,11 @@ class LatentSpec:
                 f"{height}x{width}; the nearest valid sizes are {below} and {above}"
             )
         return height // cell, width // cell
+
+    def noise_size(self, size: Size, grid: int = GRID) -> Size:
+        """Gives the size of the noise that is warped, before it is pooled into latent cells."""
+        rows, columns = self.latent_size(size)
+        return rows * grid, columns * grid
 
 
 PRESETS = {

@@ -99,8 +99,12 @@ def tables(model: str, lora: Path, count: int) -> str:
     )
 
     def loss(noise: Tensor) -> str:
-        items = clips, noise, captions, quantiles
-        each = (family.loss(family.denoiser, *(x[n : n + 1] for x in items)) for n in range(count))
+        each = (
+            family.loss(
+                family.denoiser, *family.prepare(clips[n], captions[n]), noise[n], quantiles[n]
+            )
+            for n in (slice(at, at + 1) for at in range(count))
+        )
         return f"{sum(each) / count:.3f}"
 
     motion = ["| Model | Side | γ | Follows | Error, px a frame | Coherence |", "|---" * 6 + "|"]

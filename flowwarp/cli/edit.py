@@ -13,10 +13,11 @@ from flowwarp.cli import options
 from flowwarp.editor.document import Document, keep_beside
 from flowwarp.editor.server import listen
 from flowwarp.editor.views import Views
+from flowwarp.media.excerpt import Excerpt
 from flowwarp.media.files import check_output
 from flowwarp.noise.seeds import choose_seed
 from flowwarp.scenes import Scene, estimate_depth
-from flowwarp.sources import Reading
+from flowwarp.sources import Source
 from flowwarp.spec import PRESETS
 
 USUAL_PORT = 8765
@@ -28,8 +29,8 @@ MODELS = {"cogvideox": ("THUDM/CogVideoX-5b-I2V", "I2V5B_final_i38800_nearest")}
 @click.argument("source", type=options.FILE)
 @click.option("-o", "--output", type=options.FILE, help="For an image. Default: scene.json.")
 @options.preset_option
-@options.size_option
-@options.depth_options
+@options.options_of(Excerpt, "size")
+@options.options_of(Source, "depth", "inverse_depth", "depth_model")
 @click.option("--seed", default=0, help="Of the noise that is shown.")
 @click.option(
     "--port", type=click.IntRange(0, 65535), help=f"Default: {USUAL_PORT}, if it is free."
@@ -41,22 +42,21 @@ def edit(
 
     SOURCE is an image, or a scene to go on with.
     """
-    reading, spec = Reading(**flags), PRESETS[model]
-    size, frames, _ = spec.footage(reading.size)
+    given, spec = Source.of(source, **flags), PRESETS[model]
+    size, frames, _ = given.excerpt.footage(spec)
     spec.latent_size(size)
     path, scene = scene_for(source, output, frames)
-    scene = reading.applied_to(scene)
+    scene = given.applied_to(scene)
     if scene.image is None:
         raise ValueError(f"{source}: it has no image to draw on")
-    if reading.depth_model:
-        np.save(content := io.BytesIO(), estimate_depth(scene.image, reading.depth_model))
-        scene = Reading(inverse_depth=keep_beside(path, content.getvalue(), ".npy")).applied_to(
-            scene
-        )
+    if given.depth_model:
+        np.save(content := io.BytesIO(), estimate_depth(scene.image, given.depth_model))
+        estimated = keep_beside(path, content.getvalue(), ".npy")
+        scene = Source(inverse_depth=estimated).applied_to(scene)
 
     weights, lora = MODELS.get(model, ("YOUR-MODEL", "YOUR-LORA"))
     command = ["flowwarp", "generate", "--model", weights, "--lora", lora, "--motion", str(path)]
-    command += ["--size", "{}x{}".format(*size)] if reading.size else []
+    command += ["--size", "{}x{}".format(*size)] if given.excerpt.size else []
     parts = Document(path, scene), Views(scene, spec, size, choose_seed(seed)), command
     try:
         server, address = listen(*parts, USUAL_PORT if port is None else port)

@@ -8,8 +8,11 @@ import click
 from click.core import ParameterSource
 
 from flowwarp.cli import options
+from flowwarp.flow.estimators import Estimator
+from flowwarp.media.excerpt import Excerpt
 from flowwarp.metrics import evaluation
 from flowwarp.metrics.learned import LPIPS_NETWORKS
+from flowwarp.sources import Source
 from flowwarp.spec import PRESETS
 
 MEANINGS = {
@@ -35,7 +38,9 @@ MEANINGS = {
 
 @click.command()
 @click.argument("result", type=options.FILE)
-@click.option("--motion", type=options.FILE, help="The clip, scene or flows that it should follow.")
+@click.option(
+    "--motion", type=options.FILE, help="The clip, scene, flows or motion file to follow."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of a table.")
 @click.option(
     "--model", type=click.Choice(list(PRESETS)), help="Default: the noise file's, or cogvideox."
@@ -43,7 +48,9 @@ MEANINGS = {
 @click.option("--lpips", type=click.Choice(LPIPS_NETWORKS), help="Add LPIPS. It downloads weights.")
 @click.option("--clip-model", help="Add CLIP's scores, from this folder or Hub name.")
 @click.option("--prompt", help="What the video should show, for CLIP.")
-@options.source_options
+@options.options_of(Excerpt, "start", "duration", "fps", "whole_clip")
+@options.options_of(Estimator)
+@options.options_of(Source)
 @click.option("--device", default="cpu", callback=options.parse_device, help="For the networks.")
 @click.pass_context
 def evaluate(context: click.Context, /, result: Path, as_json: bool, **flags: Any) -> None:

@@ -1,31 +1,30 @@
-"""The flags, and the wording, that several commands share."""
+"""The flags, and the messages, that several commands share."""
 
-import dataclasses
-import importlib
+import importlib.util
 import os
 import re
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeAlias
+from types import UnionType
+from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_origin
 
 import click
 import torch
 
-from flowwarp.diffusion.loading import OFFLOADS, require_libraries
-from flowwarp.flow.estimators import ESTIMATORS, STILL_THRESHOLD
-from flowwarp.flow.files import EXR_VECTORS
-from flowwarp.media.clips import Clip
+from flowwarp.flow.estimators import Estimator
+from flowwarp.media.excerpt import Excerpt
 from flowwarp.media.files import check_output
+from flowwarp.motion.base import Motion
 from flowwarp.noise.precompute import launch_shard
-from flowwarp.sources import Reading
+from flowwarp.settings import Settings
+from flowwarp.sources import Source
 from flowwarp.spec import PRESETS
 
 Decorator: TypeAlias = Callable[[Any], Any]
 
 FILE = click.Path(path_type=Path, readable=False)
 SIZE = "HEIGHTxWIDTH"
-DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
 
 def parse_size(_context: object, _option: object, text: str | None) -> tuple[int, int] | None:
@@ -67,87 +66,60 @@ def together(*options: Decorator) -> Decorator:
     return decorate
 
 
+def option_for(name: str, field: Any, prefix: str) -> Decorator:
+    """Makes the flag for one field of a `Settings` class. Of a union it offers the first type."""
+    flag, kind = prefix + name.replace("_", "-"), field.annotation
+    while get_origin(kind) in (Union, UnionType, Annotated):
+        kind = get_args(kind)[0]
+    how: dict[str, Any] = {"type": FILE if kind is Path else kind}
+    if kind is bool:
+        flag, how = f"{flag}/--no-{flag}" if field.default else flag, {"is_flag": True}
+    elif get_origin(kind) is Literal:
+        how = {"type": click.Choice(get_args(kind))}
+    elif name == "size":
+        how = {"callback": parse_size, "metavar": SIZE}
+    elif name in ("start", "duration"):
+        how = {"type": Seconds()}
+    return click.option(f"--{flag}", name, default=field.default, help=field.description, **how)
+
+
+def options_of(settings: type[Settings], *names: str, prefix: str = "") -> Decorator:
+    """Adds the flags for the named fields, or else for every field that has a description."""
+    fields = settings.model_fields
+    chosen = names or [name for name, field in fields.items() if field.description]
+    return together(*(option_for(name, fields[name], prefix) for name in chosen))
+
+
 model_option = click.option(
-    "--model", required=True, help="A diffusers pipeline's folder, or its name on the Hub."
+    "--model", required=True, help="The folder of a diffusers pipeline, or its name on the Hub."
 )
 preset_option = click.option(
-    "--model", type=click.Choice(list(PRESETS)), default="cogvideox", help="Whose latents to make."
+    "--model",
+    type=click.Choice(list(PRESETS)),
+    default="cogvideox",
+    help="The model that the noise is for.",
 )
 video_output_option = click.option(
     "-o", "--output", type=FILE, required=True, help="The .mp4 file to write."
 )
-flow_options = together(
-    click.option(
-        "--flow", type=click.Choice(ESTIMATORS), default="dis", help="The flow estimator."
-    ),
-    click.option(
-        "--raft-weights", type=FILE, help="A local file to use instead of RAFT's download."
-    ),
-    click.option(
-        "--still-threshold",
-        default=STILL_THRESHOLD,
-        help="The least change, in grey levels, to call motion.",
-    ),
-)
-size_option = click.option(
-    "--size", callback=parse_size, metavar=SIZE, help="Default: the model's."
-)
-depth_options = together(
-    click.option("--depth", type=FILE, help="The image's depth map, in which far is large."),
-    click.option("--inverse-depth", type=FILE, help="A map in which near is large, or bright."),
-    click.option("--depth-model", help="A transformers model's folder or Hub name, to make one."),
-)
-source_options = together(
-    click.option(
-        "--start", default=0.0, type=Seconds(), help="Where to start, such as 90 or 1:30."
-    ),
-    click.option(
-        "--duration", type=Seconds(), help="How much of the clip to spread over the frames."
-    ),
-    click.option("--fps", type=float, help="The rate to take frames at. Default: the model's."),
-    click.option(
-        "--whole-clip", is_flag=True, help="Speed a long clip up, instead of using its start."
-    ),
-    flow_options,
-    click.option(
-        "--camera",
-        metavar="MOVE",
-        help="Such as pan=10,zoom=1.2. Also tilt, roll, orbit, dolly, truck, pedestal, ease, fov.",
-    ),
-    depth_options,
-    click.option("--backward-flows", type=FILE, help="Default: the flows' inverse."),
-    click.option(
-        "--exr-vectors",
-        type=click.Choice(EXR_VECTORS),
-        help="What an EXR file's channels mean, if their names do not tell.",
-    ),
-)
-reading_options = together(
-    size_option,
-    click.option("--num-frames", type=int, help="Default: the model's, or a scene's own."),
-    source_options,
-)
+source_options = together(options_of(Excerpt), options_of(Estimator), options_of(Source))
 sampling_options = together(
     click.option("--negative-prompt", help="What the video should not show."),
     click.option(
-        "--steps", "num_inference_steps", type=click.IntRange(1), help="Default: the pipeline's."
+        "--steps",
+        "num_inference_steps",
+        type=click.IntRange(1),
+        help="How many denoising steps to take. The default is the pipeline's.",
     ),
-    click.option("--guidance", "guidance_scale", type=float, help="Default: the pipeline's."),
-    click.option("--seed", type=int, help="Default: a random one, which is printed."),
-    click.option("--device", callback=parse_device, help="Default: a GPU, if there is one."),
-    click.option("--dtype", type=click.Choice(list(DTYPES)), help="Default: bf16; fp32 on a CPU."),
     click.option(
-        "--offload",
-        type=click.Choice(OFFLOADS),
-        default="none",
-        help="Keep idle models, or idle layers, in main memory.",
+        "--guidance",
+        "guidance_scale",
+        type=float,
+        help="The guidance scale. The default is the pipeline's.",
     ),
-    click.option("--vae-tiling", is_flag=True, help="Decode in tiles, to save memory."),
+    click.option("--seed", type=int, help="The default is a random seed, which is printed."),
+    click.option("--device", callback=parse_device, help="The default is a GPU, if there is one."),
 )
-
-
-def dtype_for(name: str | None, device: torch.device) -> torch.dtype:
-    return DTYPES[name or ("fp32" if device.type == "cpu" else "bf16")]
 
 
 def check_video_output(output: Path, *inputs: object) -> None:
@@ -162,24 +134,18 @@ def progress_bar(length: int, label: str, items: Iterable[Any] | None = None) ->
 
 
 def hide_loading_bars_from_logs() -> None:
-    require_libraries()
     if not sys.stderr.isatty():
-        for name in ("diffusers", "transformers"):
+        for name in filter(importlib.util.find_spec, ("diffusers", "transformers")):
             importlib.import_module(f"{name}.utils.logging").disable_progress_bar()
 
 
-def take_reading(arguments: dict[str, Any]) -> Reading:
-    """Takes `reading_options` out of a command's arguments."""
-    return Reading(
-        **{field.name: arguments.pop(field.name) for field in dataclasses.fields(Reading)}
-    )
-
-
-def say_how_timed(clip: Clip, reading: Reading) -> None:
-    if clip.trimmed and reading.duration is None:
-        part = f"{clip.count} frames" if clip.seconds is None else f"{clip.seconds:.3g} s"
-        part = f"{part} from {reading.start:g} s" if reading.start else f"the first {part}"
+def say_how_timed(motion: Motion, excerpt: Excerpt) -> None:
+    if motion.trimmed and excerpt.duration is None:
+        part = (
+            f"{motion.num_frames} frames" if motion.seconds is None else f"{motion.seconds:.3g} s"
+        )
+        part = f"{part} from {excerpt.start:g} s" if excerpt.start else f"the first {part}"
         click.echo(f"Used only {part}, the model's length. --whole-clip uses it all.")
-    elif clip.slowed:
-        had = "too few frames" if clip.seconds is None else f"only {clip.seconds:.3g} s"
+    elif motion.slowed:
+        had = "too few frames" if motion.seconds is None else f"only {motion.seconds:.3g} s"
         click.echo(f"The source has {had}, so it was slowed down to fill the video.")

@@ -4,26 +4,29 @@ import collections
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 import torch
 
 from flowwarp.cli.options import (
     FILE,
+    options_of,
     parse_device,
     preset_option,
     progress_bar,
-    reading_options,
     say_how_timed,
-    take_reading,
+    source_options,
 )
 from flowwarp.kernels.backends import backend_for
 from flowwarp.media.datasets import find_clips
 from flowwarp.media.files import check_output
-from flowwarp.noise.latents import GRID, REDUCTIONS
-from flowwarp.noise.precompute import FORMATS, Job, Precomputation, launch_shard
+from flowwarp.noise.latents import WarpOptions
+from flowwarp.noise.precompute import Format, Job, Precomputation, launch_shard
 from flowwarp.noise.seeds import choose_seed
+from flowwarp.settings import take
+from flowwarp.sources import Source
+from flowwarp.spec import PRESETS
 
 PERCENT = 100
 
@@ -35,48 +38,45 @@ PERCENT = 100
 )
 @click.option(
     "--format",
-    type=click.Choice(FORMATS),
-    default=FORMATS[0],
-    help="gwtf is the folder that Go-with-the-Flow's scripts read.",
+    type=click.Choice(get_args(Format)),
+    default="safetensors",
+    help="Write a noise file, a motion file to draw noise from later, or the folder that "
+    "Go-with-the-Flow's scripts read.",
 )
-@click.option("--preview", type=FILE, help="An .mp4 to write: clip, flow and noise side by side.")
-@preset_option
-@reading_options
-@click.option("--degradation", default=0.0, help="From 0, pure warped noise, to 1, no motion.")
-@click.option("--seed", type=int, help="Default: a random one, which the file records.")
-@click.option("--step-per-frame", is_flag=True, help="Step at every frame, not every latent frame.")
-@click.option("--grid", default=GRID, help="Noise pixels along each side of a latent cell.")
 @click.option(
-    "--reduction",
-    type=click.Choice(REDUCTIONS),
-    default="nearest",
-    help="How frames become latent frames.",
+    "--preview", type=FILE, help="An .mp4 to write, which shows the clip, flow and noise."
 )
+@preset_option
+@source_options
+@options_of(WarpOptions)
+@click.option("--seed", type=int, help="The default is a random seed, which the file records.")
 @click.option("--device", default="cpu", callback=parse_device, help="Where to warp, such as cuda.")
 @click.option(
-    "--workers", type=click.IntRange(0), help="Clips at a time, on a CPU. Default: one per core."
+    "--workers",
+    type=click.IntRange(0),
+    help="How many clips to work on at a time, on a CPU. The default is one for each core.",
 )
 def warp(
     source: Path | None,
     output: Path,
-    format: str,
+    format: Format,
     preview: Path | None,
     model: str,
     seed: int | None,
     device: torch.device,
     workers: int | None,
-    **options: Any,
+    **flags: Any,
 ) -> None:
-    """Turn motion into latent noise that follows it.
+    """Turn motion into latent noise that follows it, or store the motion itself.
 
-    SOURCE is a video, a folder of images, a scene, a flow file or a folder of them. With --camera
-    it may be an image, or be left out. If it is a folder of videos, each gets an output in the
-    output folder; run it again to resume.
+    SOURCE is a video, a folder of images, a scene, a motion file, a flow file or a folder of flow
+    files. With --camera it may be an image, or be left out. If it is a folder of videos, each one
+    gets an output in the output folder, and running the command again resumes the work.
     """
-    reading = take_reading(options)
-    if source is None and not reading.camera:
+    if source is None and not flags["camera"]:
         raise click.UsageError("give a source of motion, or --camera")
-    job = Job(model, format, reading, device, options)
+    options = WarpOptions(**take(flags, WarpOptions.model_fields))
+    job = Job(model, format, Source.of(source, **flags), options, device)
     is_file = output.suffix.lower() == ".safetensors"
     if source and source.is_dir() and not is_file and find_clips(source):
         if preview:
@@ -93,25 +93,27 @@ def warp(
             check_output(output, source)
         raise click.UsageError(f"{output}: the output's name must end in .safetensors")
     if preview:
-        check_output(preview, source, reading.raft_weights)
+        check_output(preview, source, flags["raft_weights"])
         if preview.resolve().parent == output.resolve():
             raise click.UsageError(f"{preview}: the preview must be outside the output folder")
     return warp_one(job, source, output, preview, choose_seed(seed))
 
 
 def warp_one(job: Job, source: Path | None, output: Path, preview: Path | None, seed: int) -> None:
-    backend = backend_for(job.device).name
     with progress_bar(PERCENT, "Warping") as bar:
-        clip, noise = job.run(
+        motion = job.run(
             source,
             output,
             seed,
             preview=preview,
             progress=lambda done, steps: bar.update(PERCENT * done // max(steps, 1) - bar.pos),
         )
-    say_how_timed(clip, job.reading)
-    click.echo(f"Fitted to {clip.count} frames of {job.settings['size']} for {job.model}.")
-    click.echo(f"Wrote {output}: noise {list(noise.shape)}, seed {seed}, {backend} backend.")
+    say_how_timed(motion, job.source.excerpt)
+    spec, size, count = PRESETS[job.model], motion.size, motion.num_frames
+    click.echo(f"Fitted to {count} frames of {size[0]}x{size[1]} for {job.model}.")
+    shape = [spec.latent_frames(count), spec.channels, *spec.latent_size(size)]
+    made = f"noise {shape}, seed {seed}, {backend_for(job.device).name} backend"
+    click.echo(f"Wrote {output}: {'the motion' if job.format == 'motion' else made}.")
     if preview:
         click.echo(f"Wrote {preview}: the clip, its flow and its noise.")
 
@@ -125,13 +127,13 @@ def warp_dataset(dataset: Precomputation, workers: int | None) -> None:
         for result in dataset.run(workers):
             counts[result.outcome] += 1
             bar.update(1)
-    job = dataset.job
-    start = f"{job.reading.start:g} s on" if job.reading.start else "the start"
+    excerpt, (size, count) = dataset.job.source.excerpt, dataset.job.shape
+    start = f"{excerpt.start:g} s on" if excerpt.start else "the start"
     click.echo(
         (f"Rank {rank} of {ranks}: " if ranks > 1 else "")
         + f"{counts['warped']} clips warped into {dataset.output}, {counts['kept']} there already. "
-        f"Each has {job.shape[1]} frames of {job.settings['size']}"
-        + ("." if job.reading.whole_clip else f", from {start} of a longer clip.")
+        f"Each has {count} frames of {size[0]}x{size[1]}"
+        + ("." if excerpt.whole_clip else f", from {start} of a longer clip.")
     )
     if failed := counts["failed"]:
         message = f"{failed} failed; {dataset.failures} lists them"

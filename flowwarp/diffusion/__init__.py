@@ -2,6 +2,7 @@
 
 from flowwarp.diffusion.loading import load_pipeline
 from flowwarp.diffusion.lora import load_lora
+from flowwarp.diffusion.request import Request
 from flowwarp.diffusion.restyling.framewise import restyle
 from flowwarp.diffusion.restyling.image_models import load_image_pipeline
 from flowwarp.diffusion.sampling import generate
@@ -10,6 +11,7 @@ from flowwarp.steering.flexti2v import FlexTI2V
 
 __all__ = [
     "FlexTI2V",
+    "Request",
     "finetune",
     "generate",
     "load_image_pipeline",

@@ -7,7 +7,7 @@ Outside an adapter, latents and noise are float32 [B, T', C, h, w], and frames a
 import dataclasses
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
 
@@ -17,8 +17,10 @@ from PIL import Image
 from torch import Tensor
 
 from flowwarp.diffusion.noising import FlowMatching, Noising
-from flowwarp.spec import Footage, LatentSpec, batch_of, to_layout
+from flowwarp.media.excerpt import Excerpt, Footage
+from flowwarp.spec import LatentSpec, batch_of, to_layout
 
+Conditions: TypeAlias = dict[str, Tensor]  # each has a leading batch axis
 StepEdit: TypeAlias = Callable[[Tensor, int], Tensor]  # of the pipeline's latents, after a step
 
 
@@ -56,7 +58,9 @@ class Family(ABC):
         self.parameters = inspect.signature(pipe.__call__).parameters
         self.takes_image = "image" in self.parameters
         self.spec = self.read_spec()
-        self.fps = self.spec.footage().fps  # of the clips at hand, for a model that is told it
+        self.fps = (
+            Excerpt().footage(self.spec).fps
+        )  # of the clips at hand, for a model that is told it
 
     @classmethod
     def serves_both(cls, index: Mapping[str, Any]) -> bool:
@@ -77,19 +81,15 @@ class Family(ABC):
         self.spec.latent_frames(num_frames)
         dataclasses.replace(self.spec, spatial=self.spec.spatial * self.patch).latent_size(size)
 
-    def footage(
-        self, size: Sequence[int] | None, num_frames: int | None, fps: float | None
-    ) -> Footage:
-        """What is asked for, or else the model's own, if the model can make it."""
-        footage = self.spec.footage(size, num_frames, fps)
+    def footage(self, excerpt: Excerpt) -> Footage:
+        """Fills in the model's defaults, and refuses a shape that the model cannot make."""
+        footage = excerpt.footage(self.spec)
         self.check_shape(footage.size, footage.num_frames)
         return footage
 
     def video_shape(self, noise: Tensor) -> tuple[tuple[int, int], int]:
         """The size and length of the video that comes of this noise, if the model can make it."""
-        _, frames, _, height, width = batch_of(noise, self.spec).shape
-        size = height * self.spec.spatial, width * self.spec.spatial
-        num_frames = (frames - 1) * self.spec.temporal + 1
+        size, num_frames = self.spec.video_shape(batch_of(noise, self.spec))
         self.check_shape(size, num_frames)
         return size, num_frames
 
@@ -180,29 +180,42 @@ class Family(ABC):
         return {"max_sequence_length": length, "device": self.device}
 
     @abstractmethod
-    def inputs(
-        self, noisy: Tensor, timesteps: Tensor, captions: list[str], images: Tensor
-    ) -> dict[str, Any]:
-        """The denoiser's arguments, as the pipeline makes them. `images` are the first frames."""
+    def condition(self, captions: list[str], images: Tensor, latents: Tensor) -> Conditions:
+        """Runs the encoders on the captions and first frames. `latents` gives only a shape.
+
+        The entry "channels", if there is one, is joined to the noisy latents. The others are
+        arguments of the denoiser.
+        """
+
+    def inputs(self, noisy: Tensor, timesteps: Tensor, conditions: Conditions) -> dict[str, Any]:
+        """Gives the denoiser's arguments, as the pipeline makes them. It runs no encoder."""
+        given = {name: value.to(noisy.device) for name, value in conditions.items()}
+        if "channels" in given:
+            noisy = torch.cat([noisy, given.pop("channels").to(noisy)], 2)
+        states = to_layout(noisy, self.spec).to(self.denoiser.dtype)
+        given = {name: v.to(states) if v.is_floating_point() else v for name, v in given.items()}
+        return given | {"hidden_states": states, "timestep": timesteps}
+
+    @torch.no_grad()
+    def prepare(self, frames: Tensor, captions: list[str]) -> tuple[Tensor, Conditions]:
+        """Does all of a training step that needs no noise and no denoiser, so it can be cached."""
+        clean = self.encode(frames)
+        conditions = self.condition(captions, frames[:, 0], clean)
+        if self.holds_first_latent:
+            conditions["first_latent"] = self.encode(frames[:, :1])
+        return clean, conditions
 
     def loss(
-        self, model: Any, frames: Tensor, noise: Tensor, captions: list[str], quantiles: Tensor
+        self, model: Any, clean: Tensor, conditions: Conditions, noise: Tensor, quantiles: Tensor
     ) -> Tensor:
         """`model` is the denoiser, wrapped or not. `quantiles` choose each item's timestep."""
-        with torch.no_grad():
-            clean = self.encode(frames)
-            noising = self.noising(clean)
-            timesteps = noising.timesteps(quantiles).to(clean.device)
-            noisy, target = noising.apply(clean, noise.to(clean), timesteps)
-            counts = torch.ones_like(target)
-            if self.holds_first_latent:
-                noisy = self.with_first_latent(noisy, frames[:, 0])
-                counts[:, 0] = 0
-            inputs = self.inputs(noisy, timesteps, captions, frames[:, 0])
-        predicted = model(**inputs, return_dict=False)[0].float()
+        noising, conditions = self.noising(clean), dict(conditions)
+        timesteps = noising.timesteps(quantiles).to(clean.device)
+        noisy, target = noising.apply(clean, noise.to(clean), timesteps)
+        counts = torch.ones_like(target)
+        if self.holds_first_latent:
+            noisy[:, :1], counts[:, 0] = conditions.pop("first_latent"), 0
+        predicted = model(**self.inputs(noisy, timesteps, conditions), return_dict=False)[0].float()
         errors = F.mse_loss(predicted, to_layout(target, self.spec), reduction="none")
         counts = to_layout(counts, self.spec)
         return (errors * counts).sum() / counts.sum()
-
-    def for_denoiser(self, latents: Tensor) -> Tensor:
-        return to_layout(latents, self.spec).to(self.denoiser.dtype)

@@ -5,17 +5,20 @@ import inspect
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import BeforeValidator
 
 from flowwarp.diffusion.families import all_families, family_named
 from flowwarp.diffusion.families.animatediff import AnimateDiff
 from flowwarp.diffusion.family import Family
 from flowwarp.media.files import PathLike
+from flowwarp.motion.base import CPU
+from flowwarp.settings import Settings
 
 LIBRARIES = ("diffusers", "transformers", "peft", "accelerate")
-OFFLOADS = ("none", "model", "sequential")
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
 
 def require_libraries() -> None:
@@ -110,13 +113,28 @@ class Pretrained:
         )
 
 
-def place(pipe: Any, device: torch.device, offload: str, vae_tiling: bool) -> None:
-    if offload == "none" or device.type == "cpu":
-        pipe.to(device)
-    else:
-        getattr(pipe, f"enable_{offload}_cpu_offload")(device=device)
-    if vae_tiling and hasattr(pipe, "vae"):
-        pipe.vae.enable_tiling()
+class Placement(Settings):
+    """Where a pipeline runs, and how it saves memory there."""
+
+    device: Annotated[torch.device, BeforeValidator(torch.device)] = CPU
+    dtype: Literal["bf16", "fp16", "fp32"] | None = None
+    """The weights' precision. The default is bf16, or fp32 on a CPU."""
+    offload: Literal["none", "model", "sequential"] = "none"
+    """Keep idle models, or idle layers, in main memory."""
+    vae_tiling: bool = False
+    """Decode in tiles, to save memory."""
+
+    @property
+    def torch_dtype(self) -> torch.dtype:
+        return DTYPES[self.dtype or ("fp32" if self.device.type == "cpu" else "bf16")]
+
+    def place(self, pipe: Any) -> None:
+        if self.offload == "none" or self.device.type == "cpu":
+            pipe.to(self.device)
+        else:
+            getattr(pipe, f"enable_{self.offload}_cpu_offload")(device=self.device)
+        if self.vae_tiling and hasattr(pipe, "vae"):
+            pipe.vae.enable_tiling()
 
 
 def load_pipeline(

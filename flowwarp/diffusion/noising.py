@@ -6,6 +6,8 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from flowwarp.steering.edits import Level
+
 FLOW_STEPS = 1000  # a flow model's timestep is this times its share of noise
 
 
@@ -15,6 +17,12 @@ class Noising(Protocol):
 
     def apply(self, clean: Tensor, noise: Tensor, timesteps: Tensor) -> tuple[Tensor, Tensor]:
         """The noisy latents and the target, for a timestep per item."""
+
+
+def level_at(noising: Noising, timestep: Tensor) -> Level:
+    """Reads the two weights off the schedule, by noising a unit signal and a unit noise."""
+    clean, noise = torch.eye(2, device="cpu")[:, None]
+    return Level(*noising.apply(clean, noise, timestep.view(1))[0][0].tolist())
 
 
 def per_item(values: Tensor, like: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Running a stock pipeline from warped noise, from keyframes, or from both."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +10,19 @@ from torch import Tensor
 
 from flowwarp.diffusion.families import family_of
 from flowwarp.diffusion.family import Family, as_pillow
+from flowwarp.diffusion.noising import Noising, level_at
 from flowwarp.diffusion.schedulers import copy_set_for, noise_kept
-from flowwarp.flow.fields import FlowPair
 from flowwarp.media.arrays import as_tensor
+from flowwarp.media.excerpt import Excerpt
 from flowwarp.media.files import is_path
 from flowwarp.media.images import Frames, fit_image, read_image
-from flowwarp.noise.from_flows import checked_flows, motions_of
+from flowwarp.media.limits import check_size
+from flowwarp.motion.base import Motion
+from flowwarp.motion.given import motion_from_flows
 from flowwarp.noise.latents import Plan
 from flowwarp.noise.seeds import choose_seed
 from flowwarp.spec import batch_of, from_layout, to_layout
+from flowwarp.steering.edits import Edit
 from flowwarp.steering.flexti2v import FlexTI2V
 from flowwarp.steering.keyframes import Keyframes, by_latent_frame
 
@@ -61,7 +65,7 @@ def generate(
             is, and sets the size and the number of frames.
         keyframes: images by the video frame that they are to be; -1 is the last. They need a
             text-to-video pipeline.
-        flows: [T-1, 2, H, W], on any grid, for the keyframes to follow.
+        flows: a `Motion`, or [T-1, 2, H, W] flows on any grid, for the keyframes to follow.
         flexti2v: how the keyframes steer the other frames.
         keep_scheduler: sample as the pipeline would, even if that washes the noise out.
         arguments: the pipeline's own. Any image may also be a path, and is fitted as clips are.
@@ -73,11 +77,9 @@ def generate(
     if arguments.get("latents") is not None:
         raise ValueError("pass latents= as noise=, and not both")
     family = family_of(pipe)
-    if flows is not None and not is_motions(flows):
-        flows = checked_flows(flows, "flows")
-    plan = plan_of(family, noise, flows, arguments)
+    motion = flows if flows is None or isinstance(flows, Motion) else motion_from_flows(flows)
+    plan = plan_of(family, noise, motion, arguments)
     batch = None if noise is None else checked_noise(noise, family, count_videos(arguments))
-    size = arguments["height"], arguments["width"]
 
     images = {}
     for name in ("image", "last_image"):
@@ -85,7 +87,7 @@ def generate(
             continue
         if name not in family.parameters:
             raise ValueError(f"a {type(pipe).__name__} takes no {name}")
-        images[name] = fitted_images(given, size)
+        images[name] = fitted_images(given, plan.size)
         pictures = as_pillow(images[name])
         arguments[name] = pictures if len(pictures) > 1 else pictures[0]
     if keyframes and keep_scheduler:
@@ -93,37 +95,34 @@ def generate(
     kept = noise_kept(family, arguments, edits=bool(keyframes))
     with contextlib.nullcontext() if keep_scheduler else kept:
         if keyframes:
-            placed = fitted_keyframes(keyframes, family, size, plan.num_frames)
-            batch = steer(family, plan, placed, flows, flexti2v, batch, arguments)
+            placed = fitted_keyframes(keyframes, family, plan.size, plan.num_frames)
+            batch = steer(family, plan, placed, motion, flexti2v, batch, arguments)
         assert batch is not None
         arguments["latents"] = family.starting_latents(batch, images.get("image"))
         return pipe(**arguments)
 
 
-def is_motions(flows: Any) -> bool:
-    """The commands give a FlowPair for each gap between latent frames, as they estimate it."""
-    return isinstance(flows, list) and all(isinstance(motion, FlowPair) for motion in flows)
-
-
-def plan_of(family: Family, noise: Tensor | None, flows: Any, arguments: dict[str, Any]) -> Plan:
+def plan_of(
+    family: Family, noise: Tensor | None, motion: Motion | None, arguments: dict[str, Any]
+) -> Plan:
     """Settles the size and length, and puts them in `arguments`."""
     names = "height", "width", "num_frames"
-    size, num_frames, _ = family.spec.footage()
+    size, num_frames, _ = Excerpt().footage(family.spec)
     if noise is not None:
         size, num_frames = family.video_shape(noise)
-    elif isinstance(flows, Tensor):
-        num_frames = len(flows) + 1
+    elif motion:
+        num_frames = motion.num_frames
     for name, value in zip(names, (*size, num_frames), strict=True):
         if arguments.get(name) is None:
             arguments[name] = value
         elif noise is not None and arguments[name] != value:
             raise ValueError(f"{name} is {arguments[name]}, but the noise is for {value}")
     *sides, count = (arguments[name] for name in names)
-    size, num_frames, _ = family.footage(sides, count, None)
-    if isinstance(flows, Tensor) and flows.shape[:-3] != (num_frames - 1,):
+    size, num_frames, _ = family.footage(Excerpt(size=check_size(sides), num_frames=count))
+    if motion and (motion.is_batch or motion.num_frames != num_frames):
         raise ValueError(
             f"{num_frames} frames take flows of shape [{num_frames - 1}, 2, H, W], "
-            f"got {list(flows.shape)}"
+            f"got those of {motion}"
         )
     return Plan(family.spec, size, num_frames)
 
@@ -152,11 +151,18 @@ def fitted_keyframes(
     return {latent: images[0] for latent, images in fitted.items()}
 
 
+def still_latents(family: Family, image: Tensor, frames: int) -> Tensor:
+    """[F, C, h, w] of a clip that holds this image. A causal VAE encodes frame 0 its own way."""
+    group = family.spec.temporal
+    encoded = family.encode(image.expand(1, 1 + group * (group > 1), -1, -1, -1))[0]
+    return encoded[[0] + [-1] * (frames - 1)]
+
+
 def steer(
     family: Family,
     plan: Plan,
     images: Mapping[int, Tensor],
-    flows: Any,
+    motion: Motion | None,
     settings: FlexTI2V | None,
     noise: Tensor | None,
     arguments: dict[str, Any],
@@ -165,23 +171,34 @@ def steer(
     if arguments.get("timesteps") is not None or arguments.get("sigmas") is not None:
         raise ValueError("keyframes take num_inference_steps, and not timesteps or sigmas")
     steps = arguments.get("num_inference_steps") or family.parameters["num_inference_steps"].default
-    timesteps = copy_set_for(family.pipe.scheduler, steps).timesteps
-    if isinstance(flows, Tensor):
-        flows = list(motions_of(flows, None, plan, family.device))
-    given = arguments.get("generator")
+    stills = {n: still_latents(family, image, plan.latent_frames) for n, image in images.items()}
+    pairs, given = None, arguments.get("generator")
+    if motion:
+        moves = motion.steps(plan.stride, plan.noise_size, family.device)
+        pairs = [move.flows.resized(plan.noise_size) for move in moves]
     seed = choose_seed(None, given[0] if isinstance(given, list) else given)
-    keyframes = Keyframes(
-        family, plan, images, flows, settings or FlexTI2V(), steps, count_videos(arguments), seed
+    edit = Keyframes(
+        plan, stills, pairs, settings or FlexTI2V(), steps, count_videos(arguments), seed
     )
+    noising = family.noising(edit.first_clean)
+    edit_between_steps(family, plan, noising, [edit], arguments)
+    level = level_at(noising, copy_set_for(family.pipe.scheduler, steps).timesteps[0])
+    return edit(edit.start(level) if noise is None else noise.to(family.device).float(), 0, level)
 
-    def edit(latents: Tensor, step: int) -> Tensor:
+
+def edit_between_steps(
+    family: Family, plan: Plan, noising: Noising, edits: Sequence[Edit], arguments: dict[str, Any]
+) -> None:
+    """A pipeline calls back only after a step, so each call prepares the next step."""
+
+    def after_step(latents: Tensor, step: int) -> Tensor:
         own = from_layout(latents.float(), plan.spec, plan.latent_frames, plan.cells)
-        edited = keyframes.after_step(own, step, family.pipe.scheduler.timesteps)
-        return to_layout(edited, plan.spec).to(latents.dtype)
+        rest = family.pipe.scheduler.timesteps[step + 1 :]
+        for edit in edits:
+            own = edit(own, step + 1, level_at(noising, rest[0]) if len(rest) else None)
+        return to_layout(own, plan.spec).to(latents.dtype)
 
-    family.edit_after_steps(arguments, edit)
-    start = keyframes.start(timesteps[0]) if noise is None else noise.to(family.device).float()
-    return keyframes.before_step(start, 0, timesteps[0])
+    family.edit_after_steps(arguments, after_step)
 
 
 def frames_of(output: Any) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from flowwarp.diffusion.family import Family, converted
+from flowwarp.diffusion.family import Conditions, Family, converted
 from flowwarp.diffusion.noising import Diffusion, Noising
 from flowwarp.spec import PRESETS, LatentSpec
 
@@ -38,9 +38,12 @@ class UNetFamily(Family):
     def noising(self, latents: Tensor) -> Noising:
         return Diffusion(self.pipe.scheduler)
 
-    def inputs(
-        self, noisy: Tensor, timesteps: Tensor, captions: list[str], images: Tensor
-    ) -> dict[str, Any]:
-        states = self.for_denoiser(noisy)
-        text, _ = self.pipe.encode_prompt(captions, self.device, 1, False)
-        return {"sample": states, "timestep": timesteps, "encoder_hidden_states": text.to(states)}
+    def condition(self, captions: list[str], images: Tensor, latents: Tensor) -> Conditions:
+        return {
+            "encoder_hidden_states": self.pipe.encode_prompt(captions, self.device, 1, False)[0]
+        }
+
+    def inputs(self, noisy: Tensor, timesteps: Tensor, conditions: Conditions) -> dict[str, Any]:
+        inputs = super().inputs(noisy, timesteps, conditions)
+        inputs["sample"] = inputs.pop("hidden_states")
+        return inputs

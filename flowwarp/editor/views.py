@@ -1,5 +1,6 @@
 """What the page shows of a scene. All of its motion comes from the commands' own renderer."""
 
+import functools
 import threading
 from typing import Any
 
@@ -8,13 +9,13 @@ import numpy as np
 from flowwarp.media.arrays import Array
 from flowwarp.media.images import resize_image
 from flowwarp.noise.latents import Plan
-from flowwarp.noise.preview import noise_panel, shown_field
+from flowwarp.noise.preview import noise_panel, shown_state
 from flowwarp.scenes.assets import Assets
 from flowwarp.scenes.format import Scene
 from flowwarp.scenes.geometry import entire
 from flowwarp.scenes.painter import Painter
 from flowwarp.scenes.renderer import Renderer
-from flowwarp.spec import LatentSpec
+from flowwarp.spec import GRID, LatentSpec
 
 PHOTO_SIDE, BACKDROP_SIDE = 1600, 960  # pixels, at most, on the longer side
 
@@ -28,22 +29,22 @@ class NoiseCursor:
     """A scene's noise at any frame. It keeps its place, so frames in order cost one step each."""
 
     def __init__(self, renderer: Renderer, spec: LatentSpec, seed: int) -> None:
-        self.renderer, self.plan = renderer, Plan(spec, renderer.size, renderer.count)
-        self.field = self.start = shown_field(self.plan, seed)
+        self.renderer, self.plan = renderer, Plan(spec, renderer.size, renderer.num_frames)
+        self.state = self.start = shown_state(self.plan, seed)
 
     def at(self, frame: int) -> Array:
         """[3, H, W]. At a latent frame it is the real noise, before pooling."""
         stride, size = self.plan.stride, self.plan.noise_size
-        if frame < self.field.steps * stride:
-            self.field = self.start
-        field = self.field
-        for first in range(field.steps * stride, frame, stride):
+        if frame < self.state.steps * stride:
+            self.state = self.start
+        state = self.state
+        for first in range(state.steps * stride, frame, stride):
             last = min(first + stride, frame)
             forward, backward, _ = self.renderer.motion(first, last, size)
-            field = field.moved(forward, backward)
+            state = state.moved(forward, backward)
             if last % stride == 0:
-                self.field = field
-        return field.noise[0].numpy()
+                self.state = state
+        return state.noise[0].numpy()
 
 
 class Views:
@@ -51,10 +52,10 @@ class Views:
         self.spec, self.size, self.seed = spec, size, seed
         self.assets = Assets(scene.image, size)
         self.photo = resize_image(self.assets.image, within(self.assets.size, PHOTO_SIDE))
-        self.crop = self.renderer(scene).crop
-        # Each of these is for the scene that was last asked about.
-        self.painter: tuple[Scene, Painter] | None = None
-        self.cursor: tuple[Scene, NoiseCursor] | None = None
+        self.crop = self.renderer(scene).box
+        # Each is kept for the last scene. A scene cannot be hashed, so its JSON is the key.
+        self.painter = functools.lru_cache(1)(self.new_painter)
+        self.cursor = functools.lru_cache(1)(self.new_cursor)
         self.warping = threading.Lock()
 
     def renderer(self, scene: Scene) -> Renderer:
@@ -76,18 +77,18 @@ class Views:
             "camera": {"poses": renderer.rig.track.at(frames).round(4).tolist()},
         }
 
+    def new_painter(self, text: str) -> Painter:
+        renderer, size = self.renderer(Scene.model_validate_json(text)), self.assets.size
+        return Painter(renderer.stage_over(entire(size), within(size, BACKDROP_SIDE)), self.photo)
+
+    def new_cursor(self, text: str) -> NoiseCursor:
+        return NoiseCursor(self.renderer(Scene.model_validate_json(text)), self.spec, self.seed)
+
     def backdrop(self, scene: Scene, frame: int) -> Array:
-        """Over the whole image, with what the model's size crops away."""
-        if (known := self.painter) is None or known[0] != scene:
-            size = self.assets.size
-            stage = self.renderer(scene).stage_over(entire(size), within(size, BACKDROP_SIDE))
-            known = self.painter = scene, Painter(stage, self.photo)
-        return known[1].backdrop(frame)
+        """It covers the whole image, including what the model's size crops away."""
+        return self.painter(scene.model_dump_json()).backdrop(frame)
 
     def noise(self, scene: Scene, frame: int) -> Array:
         with self.warping:
-            if self.cursor is None or self.cursor[0] != scene:
-                self.cursor = scene, NoiseCursor(self.renderer(scene), self.spec, self.seed)
-            cursor = self.cursor[1]
-            noise = cursor.at(frame)
-        return noise_panel(noise, cursor.plan.grid)
+            noise = self.cursor(scene.model_dump_json()).at(frame)
+        return noise_panel(noise, GRID)

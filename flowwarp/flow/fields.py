@@ -4,36 +4,41 @@ A flow is (dx, dy) in pixels of its own grid. Where it is unknown it holds NaN.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from flowwarp.kernels.reference import FLOW_LIMIT
+from flowwarp.media.arrays import as_tensor
+from flowwarp.spec import Size
 
 
 class FlowPair(NamedTuple):
-    """The flows between two frames. `backward` lies on the later frame's grid."""
+    """The flows between two frames, each [B, 2, h, w] on any grid over the picture.
+
+    `forward` starts from the earlier frame's pixels, and `backward` from the later frame's.
+    """
 
     forward: Tensor
     backward: Tensor
     is_derived: bool = False  # `backward` is a rough inverse, whose NaN may spread a little
 
-    def repeated(self, items: int, device: torch.device) -> "FlowPair":
-        """A batch of one, for each of `items`."""
-        forward, backward = (flow.to(device).expand(items, -1, -1, -1) for flow in self[:2])
-        return FlowPair(forward, backward, self.is_derived)
+    def each(self, change: Callable[[Tensor], Tensor]) -> "FlowPair":
+        return FlowPair(change(self.forward), change(self.backward), self.is_derived)
 
-    def split(self, items: int, size: tuple[int, int]) -> Iterator["FlowPair"]:
-        """Parts of `items` along the batch axis, each resized to `size` only when it is due."""
-        for forward, backward in zip(
-            self.forward.split(items), self.backward.split(items), strict=True
-        ):
-            yield FlowPair(
-                resize_flow(forward, size),
-                resize_flow(backward, size, unknown_spreads=self.is_derived),
-            )
+    def to(self, device: torch.device) -> "FlowPair":
+        return self.each(lambda flow: flow.to(device))
+
+    def resized(self, size: Size) -> "FlowPair":
+        backward = resize_flow(self.backward, size, unknown_spreads=self.is_derived)
+        return FlowPair(resize_flow(self.forward, size), backward)
+
+    def split(self, items: int) -> Iterator["FlowPair"]:
+        """Divides the batch axis into parts of `items`."""
+        for pair in zip(self.forward.split(items), self.backward.split(items), strict=True):
+            yield FlowPair(*pair, self.is_derived)
 
 
 class Flow:
@@ -59,7 +64,9 @@ class Flow:
 
     def at(self, moves: Tensor) -> Tensor:
         """Its value at each pixel plus `moves`. The border holds beyond the frame."""
-        grid = sampling_grid(moves)
+        return self.sample(sampling_grid(moves))
+
+    def sample(self, grid: Tensor) -> Tensor:
         return self.read(
             lambda planes, nearest: F.grid_sample(
                 planes, grid, "nearest" if nearest else "bilinear", "border", align_corners=False
@@ -132,3 +139,19 @@ def bilinear(planes: Tensor, size: tuple[int, int]) -> Tensor:
     bags = (firsts[:, None, None] + pairs).flatten(0, 1)
     mixed = F.embedding_bag(bags, rows, mode="sum", per_sample_weights=weights)
     return mixed.view(batch, count, *size)
+
+
+def checked_flows(flows: Any, name: str) -> Tensor:
+    if isinstance(flows, list | tuple) and flows:
+        parts = [as_tensor(flow, f"each of {name}") for flow in flows]
+        if any(part.shape != parts[0].shape for part in parts):
+            raise ValueError(f"{name} must all have the same shape")
+        flows = torch.stack(parts)
+    tensor = as_tensor(flows, name)
+    empty = 0 in (*tensor.shape[:-4], *tensor.shape[-2:])  # no flows at all is a clip of one frame
+    if tensor.dim() not in (4, 5) or tensor.shape[-3] != 2 or empty:
+        message = f"{name} must be [T-1, 2, H, W] or a batch of those, got {list(tensor.shape)}"
+        if tensor.dim() in (4, 5) and tensor.shape[-1] == 2:
+            message += f". They look channels-last; pass {name}.movedim(-1, -3)"
+        raise ValueError(message)
+    return tensor

@@ -15,7 +15,7 @@ from flowwarp.media.files import IMAGE_SUFFIXES
 from flowwarp.media.images import list_files
 
 
-class Stored(NamedTuple):
+class Series(NamedTuple):
     """A flow for each gap between frames. It is read when it is asked for."""
 
     gaps: int
@@ -50,7 +50,7 @@ def is_flow_file(path: Path) -> bool:
     return files.kitti_planes(path) is not None if suffix == ".png" else suffix in FLOW_SUFFIXES
 
 
-def open_stored(path: Path, vectors: ExrVectors | None) -> tuple[Stored, Stored | None]:
+def open_series(path: Path, vectors: ExrVectors | None) -> tuple[Series, Series | None]:
     """The flows, and the backward ones if the same files have them."""
     if not (paths := flow_paths(path)):
         raise ValueError(f"{path}: not a flow file or a folder of them")
@@ -58,9 +58,9 @@ def open_stored(path: Path, vectors: ExrVectors | None) -> tuple[Stored, Stored 
     suffix = paths[0].suffix.lower()
     if suffix == ".npy" and len(paths) == 1:
         stack = files.array_flows(paths[0])
-        return Stored(len(stack), lambda gap: (paths[0], as_flow(stack[gap]))), None
+        return Series(len(stack), lambda gap: (paths[0], as_flow(stack[gap]))), None
     if suffix != ".exr" or len(paths) == 1:
-        return Stored(
+        return Series(
             len(paths), lambda gap: (paths[gap], read_flow(paths[gap], exr_vectors=vectors))
         ), None
 
@@ -73,5 +73,5 @@ def open_stored(path: Path, vectors: ExrVectors | None) -> tuple[Stored, Stored 
             raise ValueError(f"{paths[gap + backward]}: it has no {way} vectors")
         return paths[gap + backward], as_flow(planes)
 
-    forward, back = (Stored(len(paths) - 1, functools.partial(read, b)) for b in (False, True))
+    forward, back = (Series(len(paths) - 1, functools.partial(read, b)) for b in (False, True))
     return forward, None if both(1)[1] is None else back

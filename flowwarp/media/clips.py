@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,96 +12,43 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flowwarp.kernels.checks import check_positive
-from flowwarp.media import images
-from flowwarp.media.arrays import Array
+from flowwarp.media.excerpt import Excerpt
 from flowwarp.media.files import PathLike, existing_file, is_path
-from flowwarp.media.images import Frame, Frames, fit_image
-from flowwarp.media.limits import MAX_CLIP_BYTES, MAX_FRAMES, check_picture
+from flowwarp.media.images import (
+    Frame,
+    Frames,
+    fit_image,
+    keep_to_worker_thread,
+    list_images,
+    read_images,
+    split_into,
+)
+from flowwarp.media.limits import (
+    MAX_CLIP_BYTES,
+    check_num_frames,
+    check_size,
+)
+from flowwarp.spec import LatentSpec, Size, spec_of
 
-# PyAV and OpenCV are imported where they are used, to keep `import flowwarp` light.
+# media.video is imported where it is used, so that frames in memory need no PyAV.
 
 CLOCK_ERROR = 0.002  # seconds; Matroska rounds timestamps to milliseconds
-MIN_FPS, MAX_FPS = 0.01, 1000
 
 
 @dataclass(frozen=True)
 class Clip:
-    read: Callable[[], Iterator[Frame]]  # each call starts again, and makes frames on demand
+    """Frames that are decoded only when they are asked for."""
+
+    read: Callable[[], Iterator[Frame]]  # each call starts again from the first frame
     count: int
-    size: tuple[int, int]
+    fitted: Size | None  # None keeps the size at which the frames are stored
     seconds: float | None = None  # from the first frame to the last, if the source has a clock
     trimmed: bool = False  # the source goes on after the last frame
-    slowed: bool = False  # it ends well before its frames would, at their rate
+    slowed: bool = False  # the source was too short, so its frames were spread out
 
     @property
-    def fps(self) -> float | None:
-        """The rate of its frames on the source's clock."""
-        return (self.count - 1) / self.seconds if self.seconds else None
-
-
-@dataclass(frozen=True)
-class Excerpt:
-    """The part of a source to use, in seconds. With no `duration`, frames come at `fps`."""
-
-    start: float = 0.0
-    duration: float | None = None
-    fps: float | None = None
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.start < math.inf:
-            raise ValueError(f"start must be 0 or more seconds, got {self.start}")
-        if self.duration is not None and not self.duration > 0:
-            raise ValueError(f"duration must be over 0 seconds, got {self.duration}")
-        if self.fps is not None:
-            check_fps(self.fps)
-
-    def seconds(self, count: int) -> float:
-        """The most that `count` frames may span."""
-        return self.duration or ((count - 1) / self.fps if self.fps else math.inf)
-
-    def is_short(self, seconds: float, count: int) -> bool:
-        """Whether they fall short of what was asked for, by half of a frame or more."""
-        wanted = self.seconds(count)
-        return wanted < math.inf and seconds < wanted * (1 - 0.5 / max(count - 1, 1))
-
-    def lacks_frames(self, used: range, count: int) -> bool:
-        return self.is_short((len(used) - 1) / (self.fps or 1), count)
-
-    def frames(self, name: object, available: int, count: int) -> range:
-        """Of a source with no clock, which is taken to be at `fps` already."""
-        if self.fps is None and (self.start or self.seconds(count) < math.inf):
-            raise ValueError(f"{name}: it has no clock, so a start or a duration needs fps too")
-        rate = self.fps or 1
-        if (first := round(self.start * rate)) >= available:
-            raise ValueError(f"{name}: it has {available} frames, and the start is frame {first}")
-        return range(
-            first, first + 1 + round(min(self.seconds(count) * rate, available - 1 - first))
-        )
-
-
-def check_fps(fps: float) -> float:
-    if not MIN_FPS <= fps <= MAX_FPS:
-        raise ValueError(f"fps must be from {MIN_FPS} to {MAX_FPS}, got {fps}")
-    return fps
-
-
-def check_size(size: Sequence[int]) -> tuple[int, int]:
-    try:
-        height, width = map(operator.index, size)
-    except (TypeError, ValueError):
-        raise ValueError(f"size must be (height, width) in whole pixels, got {size!r}") from None
-    if height < 1 or width < 1:
-        raise ValueError(f"size must be positive, got {height}x{width}")
-    check_picture("size", height, width)
-    return height, width
-
-
-def check_num_frames(num_frames: int) -> int:
-    count = check_positive("num_frames", num_frames)
-    if count > MAX_FRAMES:
-        raise ValueError(f"num_frames must be at most {MAX_FRAMES:,}, got {count:,}")
-    return count
+    def size(self) -> Size:
+        return self.fitted or check_size(next(self.read()).shape[:2])
 
 
 def spread(available: int, count: int) -> list[int]:
@@ -111,62 +57,78 @@ def spread(available: int, count: int) -> list[int]:
     return [(2 * i * (available - 1) + gaps - 1) // (2 * gaps) for i in range(count)]
 
 
-def open_path(path: PathLike, size: tuple[int, int], count: int, excerpt: Excerpt) -> Clip:
-    """A video file or a folder of images. If it ends early, it is slowed down to fit."""
-    from flowwarp.media import images, video
+def open_path(path: PathLike, excerpt: Excerpt) -> Clip:
+    """Opens a video file or a folder of images. One that ends early is slowed down to fit."""
+    from flowwarp.media import video
 
+    size, count, start = excerpt.size, excerpt.num_frames, excerpt.start
     if Path(path).is_dir():
-        paths = images.list_images(Path(path))
-        used = excerpt.frames(path, len(paths), count)
-        chosen = [paths[used[i]] for i in spread(len(used), count)]
-        read = functools.partial(images.read_images, chosen, size)
-        return Clip(
-            read, count, size, None, used.stop < len(paths), excerpt.lacks_frames(used, count)
-        )
-    file, start, limit = existing_file(path), excerpt.start, excerpt.seconds(count)
-    length = float(video.frame_times(file, start, start + limit + CLOCK_ERROR)[-1])
-    if start and start >= length:
-        raise ValueError(f"{path}: it lasts {length:.6g} s, and the start is at {start:g} s")
-    seconds = min(length - start, limit)
+        paths = list_images(Path(path))
+        used, trimmed, slowed = excerpt.frames(path, len(paths))
+        chosen = [paths[used[i]] for i in spread(len(used), count or len(used))]
+        return Clip(lambda: read_images(chosen, size), len(chosen), size, None, trimmed, slowed)
+    file, limit = existing_file(path), excerpt.seconds(count or math.inf)
+    stored = video.frame_times(file, start, start + limit + CLOCK_ERROR)
+    if start and start >= stored[-1]:
+        raise ValueError(f"{path}: it lasts {stored[-1]:.6g} s, and the start is at {start:g} s")
+    seconds = min(rest := float(stored[-1]) - start, limit)
+    if count is None and excerpt.fps:
+        count = check_num_frames(int((seconds + CLOCK_ERROR) * excerpt.fps) + 1)
+        seconds = (count - 1) / excerpt.fps
+    count = count or max(
+        1, int(np.sum(abs(stored - start - seconds / 2) <= seconds / 2 + CLOCK_ERROR))
+    )
     times = np.linspace(start, start + seconds, count).tolist()
-    slowed = excerpt.is_short(seconds, count)
-    trimmed = length - start > limit + CLOCK_ERROR
+    is_as_stored = not (excerpt.num_frames or excerpt.is_timed or excerpt.whole_clip)
+    read = functools.partial(video.decode, file, size, None if is_as_stored else times)
     return Clip(
-        functools.partial(video.decode, file, size, times), count, size, seconds, trimmed, slowed
+        read, count, size, seconds, rest > limit + CLOCK_ERROR, excerpt.is_short(seconds, count)
     )
 
 
-def open_frames(video: Any, size: tuple[int, int] | None, count: int | None) -> Clip:
-    """A clip in memory: as it is, unless `size` or `count` is given."""
+def open_frames(video: Any, excerpt: Excerpt) -> Clip:
+    """Opens a clip in memory. It is taken as it is, unless a size or a length is given."""
+    if excerpt.is_timed:
+        raise ValueError("start, duration and fps are for files; slice frames that are in memory")
     frames = Frames(video)
-    size, count = size or frames.size, count or len(frames)
+    size, count = excerpt.size or frames.size, excerpt.num_frames or len(frames)
     chosen = spread(len(frames), count)
     return Clip(lambda: (fit_image(frames[i], size) for i in chosen), count, size)
 
 
-def shown_size(video: Any) -> tuple[int, int]:
-    """Of a file, a folder or one clip in memory."""
-    from flowwarp.media import video as files
-
-    if is_path(video) and not Path(video).is_dir():
-        return files.shown_size(existing_file(video))
+def open_clips(video: Any, excerpt: Excerpt, spec: LatentSpec) -> tuple[list[Clip], bool]:
+    """Opens whatever `warp_video` takes, and tells whether it is a batch."""
+    keep_to_worker_thread()
     if is_path(video):
-        video = read_video(video, num_frames=1)
-    clips, is_batch = split_batch(video)
-    if is_batch:
-        raise ValueError("expected one clip, got a batch of them")
-    return Frames(clips[0][:1]).size
+        return [open_path(video, excerpt.for_model(spec))], False
+    videos, is_batch = split_batch(video)
+    clips = [open_frames(frames, excerpt) for frames in videos]
+    if len({(clip.count, clip.size) for clip in clips}) > 1:
+        raise ValueError(
+            "the clips of a batch must have one size and length; pass size and num_frames"
+        )
+    return clips, is_batch
 
 
-def open_whole(source: Any, size: tuple[int, int]) -> Clip:
-    """As many frames as it has. Those of a file come at even times."""
-    from flowwarp.media import images, video
+def open_whole(video: Any, size: Size) -> Clip:
+    """Opens one clip with as many frames as it has. A file's frames come at even times."""
+    return (open_path if is_path(video) else open_frames)(
+        video, Excerpt(size=size, whole_clip=True)
+    )
 
+
+def shown_size(source: Any) -> Size:
+    """Gives the size at which a player would show a file, a folder or one clip in memory."""
     if not is_path(source):
-        return open_frames(source, size, None)
-    path = Path(source)
-    every = images.list_images(path) if path.is_dir() else video.frame_times(existing_file(path))
-    return open_path(path, size, len(every), Excerpt())
+        clips, is_batch = split_batch(source)
+        if is_batch:
+            raise ValueError("expected one clip, got a batch of them")
+        return Frames(clips[0][:1]).size
+    if Path(source).is_dir():
+        return open_path(source, Excerpt()).size
+    from flowwarp.media import video
+
+    return video.shown_size(existing_file(source))
 
 
 def split_batch(video: Any) -> tuple[Sequence[Any], bool]:
@@ -194,31 +156,29 @@ def split_batch(video: Any) -> tuple[Sequence[Any], bool]:
 
 
 def read_video(
-    path: PathLike, *, size: Sequence[int] | None = None, num_frames: int | None = None
+    path: PathLike,
+    model: str | LatentSpec | None = None,
+    *,
+    size: Sequence[int] | None = None,
+    num_frames: int | None = None,
+    start: float = 0.0,
+    duration: float | None = None,
+    fps: float | None = None,
+    whole_clip: bool = False,
 ) -> Tensor:
     """Read a video file or a folder of images as upright uint8 [T, 3, H, W] frames.
 
-    By default it returns every frame at its stored size. `size` is (height, width): frames are
-    scaled to cover it, and their centre is cropped. `num_frames` takes the frames nearest to
-    evenly spaced times, ends included.
-    """
-    from flowwarp.media import images, video
+    Given a `model`, it returns the very frames that `warp_video` follows for the same arguments,
+    and the other arguments mean what they mean there.
 
-    images.keep_to_worker_thread()
-    fitted = None if size is None else check_size(size)
-    count = None if num_frames is None else check_num_frames(num_frames)
-    if Path(path).is_dir():
-        paths = images.list_images(Path(path))
-        count = count or len(paths)
-        frames = images.read_images([paths[i] for i in spread(len(paths), count)], fitted)
-    else:
-        file = existing_file(path)
-        stored = video.frame_times(file, end=0 if count == 1 else math.inf)
-        frames = video.decode(
-            file, fitted, np.linspace(0, stored[-1], count).tolist() if count else None
-        )
-        count = count or len(stored)
-    return stack(path, frames, count)
+    With no `model`, it returns every frame at its stored size by default. `size` is (height,
+    width): frames are scaled to cover it, and their centre is cropped. `num_frames` spreads that
+    many frames evenly over the clip, unless `fps` or `duration` says which part to take.
+    """
+    excerpt = Excerpt.among(locals())
+    keep_to_worker_thread()
+    clip = open_path(path, excerpt if model is None else excerpt.for_model(spec_of(model)))
+    return stack(path, clip.read(), clip.count)
 
 
 def read_window(
@@ -228,9 +188,9 @@ def read_window(
 
     `place`, in [0, 1), chooses evenly among the frames at which a whole window can start.
     """
-    from flowwarp.media import images, video
+    from flowwarp.media import video
 
-    images.keep_to_worker_thread()
+    keep_to_worker_thread()
     file, span = existing_file(path), (count - 1) / fps
     times = video.frame_times(file)
     starts = times[times + span <= times[-1] + 0.5 / fps]  # the last frame may be the nearest
@@ -243,9 +203,9 @@ def read_window(
     return stack(path, video.decode(file, size, window.tolist()), count)
 
 
-def stack(name: object, frames: Iterator[Array], expected: int) -> Tensor:
+def stack(name: object, frames: Iterator[Frame], expected: int) -> Tensor:
     """[T, 3, H, W], filled as the frames come, so that the clip is held only once."""
-    first = next(frames)
+    first = np.asarray(next(frames))
     height, width = first.shape[:2]
     if expected * first.size > MAX_CLIP_BYTES:
         raise ValueError(
@@ -256,5 +216,5 @@ def stack(name: object, frames: Iterator[Array], expected: int) -> Tensor:
     for index, frame in enumerate(itertools.chain([first], frames)):
         if index == len(stacked):  # a packet can hold two frames
             stacked = np.concatenate([stacked, np.empty_like(stacked)])
-        images.split_into(frame, stacked[index])
+        split_into(np.asarray(frame), stacked[index])
     return torch.from_numpy(stacked[: index + 1])

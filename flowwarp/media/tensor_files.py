@@ -9,6 +9,7 @@ import safetensors.torch
 from torch import Tensor
 
 from flowwarp.media.files import PathLike, check_output, existing_file, renamed_when_done
+from flowwarp.version import __version__
 
 
 @contextlib.contextmanager
@@ -37,3 +38,12 @@ def write_tensors(name: PathLike, tensors: Mapping[str, Tensor], header: dict[st
         except safetensors.SafetensorError as error:
             raise OSError(f"{name}: could not be written ({error})") from error
         partial.chmod(partial.parent.stat().st_mode & 0o666)  # the usual; safetensors' is private
+
+
+def as_text(settings: Mapping[str, object]) -> dict[str, str]:
+    return {name: str(value) for name, value in settings.items() if value is not None}
+
+
+def versioned(version: int, /, **settings: object) -> dict[str, str]:
+    """Gives a header that holds the settings, the format's version and flowwarp's own."""
+    return as_text(settings | {"format_version": version, "flowwarp_version": __version__})

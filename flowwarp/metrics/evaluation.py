@@ -12,32 +12,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from flowwarp.flow.estimators import make_estimator
 from flowwarp.flow.fields import resize_flow
 from flowwarp.media.arrays import Array, as_tensor
 from flowwarp.media.clips import open_whole, shown_size
 from flowwarp.media.files import PathLike
-from flowwarp.media.images import on_host
 from flowwarp.metrics.learned import ClipScores, Lpips, Scores
 from flowwarp.metrics.likeness import psnr, ssim
 from flowwarp.metrics.motion import NothingInViewError, motion_score
 from flowwarp.metrics.steadiness import warping_error
 from flowwarp.metrics.whiteness import ks_test, morans_i
-from flowwarp.noise.drivers import Driver, Estimated
-from flowwarp.noise.file import is_stored_noise, load_noise, load_noise_settings
-from flowwarp.noise.latents import Plan
-from flowwarp.noise.precompute import A_FILE
-from flowwarp.sources import Reading, kind_of
+from flowwarp.motion.base import Motion
+from flowwarp.motion.estimated import EstimatedMotion
+from flowwarp.noise.file import load_noise, load_noise_settings
+from flowwarp.sources import A_FILE, Source, kind_of
 from flowwarp.spec import LatentSpec, spec_of
 
-CPU = torch.device("cpu")
 REACH = 3  # cells; 16 channels are too few samples to look for covariance everywhere
-# What a noise file says of how its source was read.
-RECORDED: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(("start", "duration", "fps", "still_threshold"), float),
-    **dict.fromkeys(("camera", "depth_model", "exr_vectors", "flow"), str),
-    "whole_clip": "True".__eq__,
-}
 
 
 def evaluate(
@@ -55,7 +45,7 @@ def evaluate(
 
     Args:
         result: a noise file, a Go-with-the-Flow folder, a video or a folder of images.
-        motion: the clip, scene or flows that it should follow.
+        motion: the clip, scene, flows or motion file that it should follow.
         model: whose noise it is, if the file does not say; and whose frame rate a folder has.
         prompt: what the clip should show, for CLIP.
         lpips: "alex", "vgg" or "squeeze", to add LPIPS.
@@ -63,28 +53,20 @@ def evaluate(
         reading: how `motion` was read, as the commands' flags: start, whole_clip, camera and so on.
             By default, as a noise file records; for a clip, at its own frame rate.
     """
-    path, source = Path(result), None if motion is None else Path(motion)
-    if is_stored_noise(path):
+    path, source = Path(result), Source.of(motion, **reading)
+    if kind_of(path) == "noise":
         if prompt or lpips or clip_model:
             raise ValueError(f"{path}: it is noise, and LPIPS and CLIP score pictures")
-        return evaluate_noise(path, source, model, reading)
+        return evaluate_noise(path, source.path, model, reading)
     if prompt and not clip_model:
         raise ValueError("a prompt is scored by CLIP; name its model too")
-    if lpips and (source is None or kind_of(source) == "flows"):
+    if lpips and (motion is None or source.kind not in ("clip", "scene")):
         raise ValueError("LPIPS needs a clip or a scene to compare with")
     judges: list[Callable[[Array, Array | None], Scores]] = []
     judges += [Lpips(lpips, torch.device(device))] if lpips else []
     judges += [ClipScores(clip_model, prompt, torch.device(device))] if clip_model else []
-    return means(
-        clip_scores(
-            path,
-            source,
-            Reading(**reading),
-            spec_of(model or "cogvideox").fps,
-            judges,
-            torch.device(device),
-        )
-    )
+    usual_fps = spec_of(model or "cogvideox").fps
+    return means(clip_scores(path, source, usual_fps, judges, torch.device(device)))
 
 
 def means(rows: Iterable[Scores]) -> Scores:
@@ -114,16 +96,14 @@ def evaluate_noise(
         raise ValueError(
             f"{path}: it was made with --{lacking[0].replace('_', '-')}; give that too"
         )
-    recorded = {name: read(settings[name]) for name, read in RECORDED.items() if name in settings}
-    size = noise.shape[2] * spec.spatial, noise.shape[3] * spec.spatial
-    count = (len(noise) - 1) * spec.temporal + 1
-    reading = Reading(**recorded | given, num_frames=count if "duration" in recorded else None)
-    driver = reading.shaped(size, count).open(source, spec, CPU)
-    steps = driver.steps(Plan(spec, size, driver.clip.count), CPU)
+    size, count = spec.video_shape(noise)
+    recorded: dict[str, Any] = {name: settings[name] for name in Source().flags if name in settings}
+    recorded |= {"size": size, "num_frames": count if "duration" in recorded else None}
+    motion = Source.of(source, **recorded | given).shaped(size, count).open(spec)
+    fine = spec.noise_size(size)
+    pairs = (step.flows.resized(fine) for step in motion.steps(spec.temporal, fine))
     # Two pixels to a cell would blur a layer's edge; four do not, and are a quarter to keep.
-    flows = [
-        resize_flow(s.motion.forward, (4 * noise.shape[2], 4 * noise.shape[3]))[0] for s in steps
-    ]
+    flows = [resize_flow(pair.forward, spec.noise_size(size, 4))[0] for pair in pairs]
     each = (followed("motion_score_step", noise[n : n + 2], [flow]) for n, flow in enumerate(flows))
     return scores | means(each) | (followed("motion_score", noise, flows) if flows else {})
 
@@ -147,40 +127,37 @@ def followed(name: str, noise: Tensor, flows: Sequence[Tensor]) -> Scores:
 
 def clip_scores(
     path: Path,
-    source: Path | None,
-    reading: Reading,
+    source: Source,
     usual_fps: float | None,
     judges: Sequence[Callable[[Array, Array | None], Scores]],
     device: torch.device,
 ) -> Iterator[Scores]:
-    """Frame by frame, keeping none. With no source, the clip is judged along its own flow."""
-    clip = open_whole(path, shown_size(path))
-    if clip.count < 2:
+    """Scores a clip frame by frame. With no source, the clip is judged along its own flow."""
+    made = EstimatedMotion([open_whole(path, shown_size(path))], source.estimator.build(device))
+    motions, size = list[Motion]([made]), made.size
+    if made.num_frames < 2:
         raise ValueError(f"{path}: it has one frame, and so no motion")
-    # A pixel to a cell and a frame to a step, so that flows come as the clip's own frames do.
-    plan = Plan(LatentSpec(1, 1, 1, fps=clip.fps or usual_fps), clip.size, clip.count, grid=1)
-    estimate = make_estimator(reading.flow, reading.raft_weights, reading.still_threshold, device)
-    drivers: list[Driver] = [Estimated([clip], estimate)]
-    if source is not None or reading.camera:
-        drivers.append(reading.shaped(clip.size, clip.count).open(source, plan.spec, device))
-        if drivers[1].clip.slowed:
-            warnings.warn(f"{source} is shorter than {path}, and was slowed down", stacklevel=1)
+    if source.kind == "nothing":
+        source.check_suits("nothing")
     else:
-        reading.check_suits("with no --motion", "nothing")
-    has_pictures = source is not None and kind_of(source) != "flows"
-    references = drivers[-1].clip.read() if has_pictures else None
+        spec = LatentSpec(1, 1, 1, fps=made.fps or usual_fps)  # which takes any size and length
+        motions.append(source.shaped(size, made.num_frames).open(spec, device))
+        if motions[1].slowed:
+            warnings.warn(
+                f"{source.path} is shorter than {path}, and was slowed down", stacklevel=1
+            )
+    is_compared = source.path is not None and motions[-1].has_pictures
 
-    steps = zip(*(driver.steps(plan, device) for driver in drivers), strict=True)
-    for index, (own, *others) in enumerate(steps):
-        pictures, wanted = own.pictures(), (others[0] if others else own).motion
+    for own, *others in zip(*(motion.steps(1, size, device) for motion in motions), strict=True):
+        wanted = (others[0] if others else own).flows.resized(size)
         if others:
-            found, true = own.motion.forward[0].nan_to_num(), wanted.forward[0]
+            found, true = resize_flow(own.flows.forward, size)[0].nan_to_num(), wanted.forward[0]
             for name, flow in (("flow_error", found.sub_(true)), ("flow_size", true)):
                 yield {name: float(torch.hypot(*flow).nanmean())}
-        pair = torch.stack([as_tensor(picture, "frame").movedim(-1, 0) for picture in pictures])
+        pair = torch.stack([as_tensor(own.picture(n), "frame").movedim(-1, 0) for n in own.frames])
         yield {"warping_error": warping_error(pair.to(device), wanted.backward)}
-        for picture in pictures[index > 0 :]:
-            reference = on_host([next(references)])[0] if references else None
+        for n in own.frames[own.frames.start > 0 :]:  # a step starts with the last one's end
+            picture, reference = own.picture(n), others[0].picture(n) if is_compared else None
             if reference is not None:
                 yield {"psnr": psnr(picture, reference), "ssim": ssim(picture, reference)}
             yield from (judge(picture, reference) for judge in judges)

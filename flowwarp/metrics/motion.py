@@ -6,9 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from flowwarp.flow.fields import Flow, pixel_positions, resize_flow
+from flowwarp.flow.fields import Flow, checked_flows, pixel_positions, resize_flow
 from flowwarp.media.arrays import Array, as_tensor
-from flowwarp.noise.from_flows import checked_flows
 
 POINTS = 16  # along each side of a cell; each stands for an equal area of the first frame
 

@@ -1,95 +1,109 @@
-"""Flow files as a clip's motion, fitted to a size and a length as a video is."""
+"""Motion from flows that the user has, in tensors or in files."""
 
-import math
+import functools
 import warnings
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
-import numpy as np
+import torch
 from torch import Tensor
 
-from flowwarp.flow.fields import Flow, FlowPair, compose, resize_flow, shrunk_to
+from flowwarp.flow.fields import Flow, FlowPair, checked_flows, compose, shrunk_to
 from flowwarp.flow.files import ExrVectors
-from flowwarp.flow.inverse import invert, with_inverse
-from flowwarp.flow.series import Stored, open_stored
-from flowwarp.media.arrays import Array
-from flowwarp.media.clips import Excerpt
-from flowwarp.media.images import BACKGROUND, centre_crop
+from flowwarp.flow.inverse import with_inverse
+from flowwarp.flow.series import Series, open_series
+from flowwarp.media.excerpt import Excerpt
+from flowwarp.media.images import centre_crop
+from flowwarp.media.limits import check_size
+from flowwarp.motion.base import Motion, Time
+from flowwarp.motion.chained import ChainedMotion
+from flowwarp.spec import Size
 
 
-class FlowSequence:
-    """Too few flows for `count` frames are slowed down, so a lone flow is the whole motion."""
+class TensorMotion(ChainedMotion):
+    def __init__(self, forward: Tensor, backward: Tensor | None, size: Size | None) -> None:
+        """The flows are [T-1, 2, H, W], or a batch of those. They are not copied."""
+        self.is_batch, self.has_backward = forward.dim() == 5, backward is not None
+        self.ways = [f if self.is_batch else f[None] for f in (forward, backward) if f is not None]
+        self.items, gaps, _, height, width = self.ways[0].shape
+        self.size, self.num_frames, self.device = size or (height, width), gaps + 1, forward.device
+
+    def link(self, gap: Any, is_backward: bool, limit: Size, device: torch.device) -> Flow:
+        """A slice of gaps gives one batch: every item of the first gap, then of the next."""
+        flows = self.ways[is_backward][:, gap].to(device).movedim(0, -4)
+        return shrunk_to(flows.flatten(0, -4).float().contiguous(), limit)
+
+    def flows(self, times: Sequence[Time], size: Size, device: torch.device) -> Iterator[FlowPair]:
+        if not isinstance(times, range):
+            yield from super().flows(times, size, device)
+            return
+        # Evenly spaced steps are composed several at a time, as one batch.
+        length = self.chunk_length(self.ways[0].shape[-2:].numel(), size, device)
+        for at in range(0, len(times) - 1, length):
+            some = times[at : at + length + 1]
+            gaps = [slice(some[0] + n, some[-1], times.step) for n in range(times.step)]
+            forward = compose(self.link(gap, False, size, device) for gap in gaps)
+            if self.has_backward:
+                backward = compose(self.link(gap, True, size, device) for gap in reversed(gaps))
+                yield from FlowPair(forward, backward).split(self.items)
+            else:
+                yield from with_inverse(forward, size).split(self.items)
+
+
+def motion_from_flows(
+    flows: Any, backward_flows: Any = None, *, size: Sequence[int] | None = None
+) -> Motion:
+    """Make a motion from flows that you have. The arguments are those of `warp_flows`."""
+    forward = checked_flows(flows, "flows")
+    backward = None if backward_flows is None else checked_flows(backward_flows, "backward_flows")
+    if backward is not None and backward.shape != forward.shape:
+        raise ValueError(
+            f"backward_flows must have the shape of flows, {list(forward.shape)}, "
+            f"got {list(backward.shape)}"
+        )
+    return TensorMotion(forward, backward, None if size is None else check_size(size))
+
+
+def read_fitted(size: Size, seen: dict[str, Any], series: Series, gap: int, limit: Size) -> Flow:
+    """Reads one flow, cropped to the shape of `size`. `seen` remembers the first one's shape."""
+    name, flow = series.read(gap)
+    if flow[0].isnan().all():
+        warnings.warn(f"{name}: all of a flow is unknown", stacklevel=1)
+    if flow.shape[1:] != (shape := seen.setdefault("shape", flow.shape[1:])):
+        sizes = *flow.shape[1:], *shape
+        raise ValueError("{}: it is {}x{}, and the flows before it are {}x{}".format(name, *sizes))
+    return shrunk_to(flow[None, :, *centre_crop(shape, size).slices].contiguous(), limit)
+
+
+class FlowFileMotion(ChainedMotion):
+    """Flow files, fitted as a clip is. Too few are slowed down, so one flow is the whole motion."""
 
     def __init__(
         self,
         path: Path,
-        size: tuple[int, int],
-        count: int,
         excerpt: Excerpt,
         backward_path: Path | None = None,
-        exr_vectors: ExrVectors | None = None,
+        vectors: ExrVectors | None = None,
     ) -> None:
-        self.size, self.count = size, count
-        self.forward, self.backward = open_stored(path, exr_vectors)
+        assert excerpt.size
+        assert excerpt.num_frames
+        self.size, self.num_frames = excerpt.size, excerpt.num_frames
+        forward, backward = open_series(path, vectors)
         if backward_path is not None:
-            self.backward = open_stored(backward_path, exr_vectors)[0]
-            if self.backward.gaps != self.forward.gaps:
+            backward = open_series(backward_path, vectors)[0]
+            if backward.gaps != forward.gaps:
                 raise ValueError(
-                    f"{backward_path}: it has {self.backward.gaps} flows, and {path} has "
-                    f"{self.forward.gaps}"
+                    f"{backward_path}: it has {backward.gaps} flows, and {path} has {forward.gaps}"
                 )
-        self.used = excerpt.frames(path, self.forward.gaps + 1, count)
-        self.trimmed = self.used.stop <= self.forward.gaps
-        self.slowed = excerpt.lacks_frames(self.used, count)
-        self.shape: tuple[int, ...] | None = None
-        self.recent: dict[object, Flow] = {}  # a slowed flow serves several steps, both ways
+        self.ways, self.has_backward = (forward, backward), backward is not None
+        self.used, self.trimmed, self.slowed = excerpt.frames(path, forward.gaps + 1)
+        # A flow that is slowed down serves several steps, in both directions.
+        self.read = functools.lru_cache(2)(functools.partial(read_fitted, self.size, {}))
 
-    def frame(self, _index: int) -> Array:
-        return np.full((*self.size, 3), BACKGROUND, np.uint8)
+    def position(self, time: Time) -> Time:
+        return self.used.start + time * Fraction(len(self.used) - 1, max(self.num_frames - 1, 1))
 
-    def fitted(self, stored: Stored, gap: int, limit: tuple[int, int]) -> Flow:
-        if (key := (stored, gap, limit)) not in self.recent:
-            self.recent = dict([*self.recent.items()][-1:]) | {key: self.read_fitted(*key)}
-        return self.recent[key]
-
-    def read_fitted(self, stored: Stored, gap: int, limit: tuple[int, int]) -> Flow:
-        name, flow = stored.read(gap)
-        if flow[0].isnan().all():
-            warnings.warn(f"{name}: all of a flow is unknown", stacklevel=1)
-        self.shape = self.shape or tuple(flow.shape[1:])
-        if flow.shape[1:] != self.shape:
-            sizes = *flow.shape[1:], *self.shape
-            raise ValueError(
-                "{}: it is {}x{}, and the flows before it are {}x{}".format(name, *sizes)
-            )
-        return shrunk_to(
-            flow[None, :, *centre_crop(self.shape, self.size).slices].contiguous(), limit
-        )
-
-    def between(
-        self, stored: Stored, start: Fraction, end: Fraction, limit: tuple[int, int]
-    ) -> Tensor:
-        """From one time to another, counted in stored frames, forward or backward."""
-        gaps = range(math.floor(min(start, end)), math.ceil(max(start, end)))
-
-        def part(gap: int) -> Flow:
-            flow = self.fitted(stored, gap, limit)
-            into = (time - gap if start < end else gap + 1 - time for time in (start, end))
-            done, due = (min(max(float(share), 0), 1) for share in into)
-            if done == 0:
-                return flow if due == 1 else Flow(flow.values * due)
-            # Each point goes on along its straight line, from where it has got to.
-            return Flow(invert(Flow(flow.values * done)) * (1 - due / done))
-
-        return compose(map(part, gaps if start < end else reversed(gaps)))
-
-    def motion(self, first: int, last: int, size: tuple[int, int]) -> FlowPair:
-        pace = Fraction(len(self.used) - 1, self.count - 1)
-        start, end = (self.used.start + frame * pace for frame in (first, last))
-        if start == end:
-            raise ValueError("the part that was asked for holds no flow")
-        ahead = self.between(self.forward, start, end, size)
-        if self.backward is None:
-            return next(with_inverse(ahead, size).split(1, size))
-        back = self.between(self.backward, end, start, size)
-        return FlowPair(resize_flow(ahead, size), resize_flow(back, size))
+    def link(self, gap: int, is_backward: bool, limit: Size, device: torch.device) -> Flow:
+        return self.read(self.ways[is_backward], gap, limit)

@@ -1,6 +1,7 @@
 """Weakening the control that warped noise has, by mixing in independent noise."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -20,11 +21,17 @@ def mix_into(fresh: Tensor, noise: Tensor, gamma: float) -> Tensor:
     return fresh.mul_(gamma / norm).add_(noise * ((1 - gamma) / norm))
 
 
-def degrade_in_place(latents: Tensor, gamma: float, seed: int) -> Tensor:
-    """Of [items, T', C, h, w]. Its draws are none that warping makes, even with the same seed."""
-    for index, latent in enumerate(latents.unbind(1) if gamma else ()):
+def degrade_in_place(latents: Tensor, gamma: float | Sequence[float], seed: int) -> Tensor:
+    """Degrades [items, T', C, h, w] latents, by one gamma or by one for each item.
+
+    Its draws are none of those that warping makes, even with the same seed.
+    """
+    gammas = gamma if isinstance(gamma, Sequence) else [gamma]
+    for index, latent in enumerate(latents.unbind(1) if any(gammas) else ()):
         fresh = white_noise(latent.shape, seed, index, Draw.DEGRADATION, latents.device)
-        latent.copy_(mix_into(fresh, latent, gamma))
+        for parts in zip(fresh.chunk(len(gammas)), latent.chunk(len(gammas)), gammas, strict=True):
+            mix_into(*parts)
+        latent.copy_(fresh)
     return latents
 
 

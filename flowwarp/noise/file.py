@@ -1,17 +1,16 @@
-"""Noise from disk: a noise file, or the folder that Go-with-the-Flow's script writes."""
+"""Noise on disk: a safetensors noise file, or the folder that Go-with-the-Flow's script writes."""
 
 from pathlib import Path
 
 from torch import Tensor
 
-from flowwarp.media.arrays import open_array
 from flowwarp.media.datasets import NOISES
 from flowwarp.media.files import PathLike, existing_file
-from flowwarp.media.tensor_files import opened, write_tensors
+from flowwarp.media.tensor_files import opened, versioned, write_tensors
 from flowwarp.noise import gwtf
 from flowwarp.noise.latents import Reduction
+from flowwarp.sources import PICKLE_SUFFIXES
 from flowwarp.spec import LatentSpec, spec_of
-from flowwarp.version import __version__
 
 FORMAT_VERSION = 1
 
@@ -33,38 +32,8 @@ def save_noise(
     `model` and `seed`, are stored as text unless they are None.
     """
     check_noise(noise, "noise")
-    metadata = {name: str(value) for name, value in settings.items() if value is not None} | {
-        "format_version": str(FORMAT_VERSION),
-        "flowwarp_version": __version__,
-        "layout": "TCHW",
-        "degradation": str(float(degradation)),
-    }
-    write_tensors(path, {"noise": noise.float()}, metadata)
-
-
-def read_noise(path: PathLike) -> Tensor:
-    with opened(path, "noise", FORMAT_VERSION) as file:
-        noise: Tensor = file.get_tensor("noise")
-    check_noise(noise, f"{path}: its noise")
-    return noise.float().clone()  # the original maps the file, which may change
-
-
-def read_settings(path: PathLike) -> dict[str, str]:
-    with opened(path, "noise", FORMAT_VERSION) as file:
-        return dict(file.metadata() or {})
-
-
-PICKLE_SUFFIXES = (".pkl", ".pickle", ".pt", ".pth")
-
-
-def is_stored_noise(path: Path) -> bool:
-    """Whether a path is for `load_noise`, rather than a source of motion."""
-    if path.is_dir():
-        return (path / NOISES).exists()
-    if path.suffix.lower() == ".npy":  # which may hold flows instead
-        shape = open_array(path).shape
-        return path.name == NOISES or (len(shape) == 4 and 2 not in shape[1::2])
-    return path.suffix.lower() in (".safetensors", *PICKLE_SUFFIXES)
+    settings |= {"layout": "TCHW", "degradation": float(degradation)}
+    write_tensors(path, {"noise": noise.float()}, versioned(FORMAT_VERSION, **settings))
 
 
 def gwtf_array(path: Path) -> Path | None:
@@ -90,7 +59,11 @@ def load_noise(
     """
     if array := gwtf_array(Path(path)):
         return gwtf.read_noises(array, spec_of(model), reduction)
-    return read_noise(path)
+    load_noise_settings(path)  # refuses a motion file, or a later version
+    with opened(path, "noise") as file:
+        noise: Tensor = file.get_tensor("noise")
+    check_noise(noise, f"{path}: its noise")
+    return noise.float().clone()  # the original maps the file, which may change
 
 
 def load_noise_settings(path: PathLike) -> dict[str, str]:
@@ -100,4 +73,7 @@ def load_noise_settings(path: PathLike) -> dict[str, str]:
         settings = gwtf.read_record(array.parent) | {"degradation": "0.0"}
         settings.pop("reduction", None)  # it has every frame, so any can be chosen
         return settings
-    return read_settings(path)
+    with opened(path, "noise", FORMAT_VERSION) as file:
+        if (settings := dict(file.metadata() or {})).get("content") == "motion":
+            raise ValueError(f"{path}: it is a motion file, and not noise; load_motion reads it")
+    return settings

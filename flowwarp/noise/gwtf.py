@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from flowwarp.media.arrays import open_array
-from flowwarp.media.clips import Clip
 from flowwarp.media.datasets import NOISES
 from flowwarp.media.files import PathLike, atomic_folder, atomic_write
 from flowwarp.media.images import write_png
-from flowwarp.noise.drivers import Step, frame_by_frame
-from flowwarp.noise.latents import Plan, Reduction, pool, reduce_in_time
+from flowwarp.motion.base import CPU, Motion, Step
+from flowwarp.noise.frames import Watcher, frame_by_frame
+from flowwarp.noise.latents import Plan, Reduction, WarpOptions, pool, reduce_in_time
 from flowwarp.noise.state import NoiseState
 from flowwarp.spec import LatentSpec
 
@@ -42,39 +42,40 @@ def read_noises(path: Path, spec: LatentSpec, reduction: Reduction) -> Tensor:
             f"{path}: this model takes floats of shape [T, h, w, {spec.channels}], "
             f"got {noises.dtype} {list(noises.shape)}"
         )
-    count, height, width, _ = noises.shape
-    size = height * spec.spatial, width * spec.spatial
-    plan = Plan(spec, size, count, degradation=0, grid=1, step_per_frame=True, reduction=reduction)
+    size = noises.shape[1] * spec.spatial, noises.shape[2] * spec.spatial
+    plan = Plan(
+        spec, size, len(noises), WarpOptions(grid=1, step_per_frame=True, reduction=reduction)
+    )
     frames = (torch.from_numpy(np.array(noise, np.float32)).movedim(-1, 0) for noise in noises)
-    return reduce_in_time(plan, frames, 1, torch.device("cpu"))[0]
+    return reduce_in_time(plan, frames, 1, CPU)[0]
 
 
 @contextlib.contextmanager
 def writing_folder(
-    path: PathLike, clip: Clip, plan: Plan, seed: int, device: torch.device
-) -> Iterator[Callable[[Step], None]]:
+    path: PathLike, motion: Motion, plan: Plan, seed: int, device: torch.device
+) -> Iterator[Watcher]:
     """A function to call with each step, of which it stores item 0."""
     from flowwarp.media.video import video_writer
 
     if plan.steps == 0:
         raise ValueError("Go-with-the-Flow's folder needs more than one frame")
-    field = NoiseState.start((1, plan.spec.channels, *plan.noise_size), seed, device)
-    flow_size = clip.size[0] // 2, clip.size[1] // 2
+    state = NoiseState.start((1, plan.spec.channels, *plan.noise_size), seed, device)
+    flow_size = motion.size[0] // 2, motion.size[1] // 2
     noises: list[Tensor] = []
     flows: list[Tensor] = []
 
-    with atomic_folder(path) as folder, video_writer(folder / CLIP, clip.size, CLIP_FPS) as write:
+    with atomic_folder(path) as folder, video_writer(folder / CLIP, motion.size, CLIP_FPS) as write:
 
         def add_step(step: Step) -> None:
-            nonlocal field
-            moving = frame_by_frame(field, step)
-            for picture, field in moving:
+            nonlocal state
+            moving = frame_by_frame(state, motion, step)
+            for picture, state in moving:
                 if not noises:
                     write_png(folder / FIRST_FRAME, picture)
                 write(picture)
-                noises.append(pool(field.noise, plan.grid).movedim(1, -1).half().cpu())
+                noises.append(pool(state.noise, plan.options.grid).movedim(1, -1).half().cpu())
             # Its format has no mark for unknown flow.
-            flows.append(step.frame_flows(flow_size).nan_to_num().half().cpu())
+            flows.append(motion.frame_flows(step, flow_size).nan_to_num().half().cpu())
 
         yield add_step
         for name, parts in ((NOISES, noises), (FLOWS, flows)):

@@ -1,97 +1,84 @@
-"""Motion on disk becomes noise on disk: one source, or a whole dataset of clips."""
+"""Writing noise or motion to disk, for one source or for a whole dataset of clips."""
 
-import dataclasses
-import functools
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import torch
-from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from flowwarp.flow.estimators import make_estimator
-from flowwarp.media.clips import Clip
 from flowwarp.media.datasets import find_clips
 from flowwarp.media.files import atomic_folder, atomic_write, check_output
+from flowwarp.media.tensor_files import as_text
+from flowwarp.motion.base import Motion
+from flowwarp.motion.chained import record
+from flowwarp.motion.file import load_motion_settings, save_motion, shrunk_steps
 from flowwarp.noise import gwtf
-from flowwarp.noise.driven import warp_driven
-from flowwarp.noise.file import read_settings, save_noise
-from flowwarp.noise.latents import Plan
+from flowwarp.noise.file import load_noise_settings, save_noise
+from flowwarp.noise.latents import Plan, WarpOptions
 from flowwarp.noise.seeds import choose_seed, named_seed
-from flowwarp.sources import Reading
-from flowwarp.spec import PRESETS
+from flowwarp.noise.warp import warp_motion, watched_steps
+from flowwarp.sources import A_FILE, Source
+from flowwarp.spec import PRESETS, Size
 
-FORMATS = ("safetensors", "gwtf")
-A_FILE = "a file"  # as a setting
+Format: TypeAlias = Literal["safetensors", "motion", "gwtf"]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Job:
-    """What to make of each clip."""
+    """What to make of a source. For a dataset, each clip in turn takes the place of its path."""
 
     model: str
-    format: str
-    reading: Reading
+    format: Format
+    source: Source
+    options: WarpOptions
     device: torch.device
-    options: Mapping[str, Any]  # the plan's
 
     def __post_init__(self) -> None:
         """Refuses now what would fail for every clip."""
-        plan = Plan(PRESETS[self.model], *self.shape, **self.options)
-        self.reading.excerpt(plan.spec)
-        if self.format == "gwtf" and (plan.degradation or plan.reduction != "nearest"):
+        Plan(PRESETS[self.model], *self.shape, self.options)
+        is_reduced = self.options.reduction != "nearest"
+        if self.format != "safetensors" and (self.options.degradation or is_reduced):
             raise ValueError(
-                "Go-with-the-Flow's folder holds noise that is neither degraded nor reduced; "
-                "choose those when you generate"
+                f"--format {self.format} stores nothing that is degraded or reduced; choose those "
+                "when you generate"
             )
 
     @property
-    def shape(self) -> tuple[tuple[int, int], int]:
-        spec = PRESETS[self.model]
-        return spec.footage(self.reading.size, self.reading.length(spec))[:2]
+    def shape(self) -> tuple[Size, int]:
+        return self.source.excerpt.footage(PRESETS[self.model])[:2]
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        """What a noise file records. A file's name would tell of the machine, and is hidden."""
-        size, count = self.shape
-        flags = vars(self.reading.shaped(size, count))
-        hidden = {name: A_FILE for name, value in flags.items() if isinstance(value, Path)}
-        return {
-            "model": self.model,
-            **flags,
-            **hidden,
-            "size": "{}x{}".format(*size),
-            **self.options,
-        }
+    def settings(self, size: Size, num_frames: int) -> dict[str, Any]:
+        """Gives what an output records of how it was made."""
+        flags = self.source.shaped(size, num_frames).flags | {"size": "{}x{}".format(*size)}
+        shown = {name: A_FILE if isinstance(v, Path) else v for name, v in flags.items()}
+        return {"model": self.model, **shown, **dict(self.options)}
 
-    def run(
-        self, source: Path | None, output: Path, seed: int, **extras: Any
-    ) -> tuple[Clip, Tensor]:
-        """`extras` are warp_video's `preview` and `progress`."""
+    def run(self, path: Path | None, output: Path, seed: int, **extras: Any) -> Motion:
+        """`extras` are the `preview` and `progress` of `warp_motion`."""
         if self.format != "gwtf":
-            check_output(output, source, self.reading.raft_weights)
+            check_output(output, path, self.source.estimator.raft_weights)
         spec = PRESETS[self.model]
-        driver = self.reading.open(source, spec, self.device)
-        clip, arguments = driver.clip, {**self.options, **extras}
-        warp = functools.partial(warp_driven, driver, spec, seed, self.device, **arguments)
-        record: dict[str, Any] = self.settings | {"seed": seed, "seconds": clip.seconds}
-        record["num_frames"] = clip.count
-        record["source_bytes"] = source.stat().st_size if source and source.is_file() else None
-        if self.format != "gwtf":
-            save_noise(output, noise := warp()[0], **record)
-            return clip, noise
-        with atomic_folder(output) as folder:
-            noise = warp(gwtf_folder=folder)[0]
-            with atomic_write(folder / gwtf.RECORD) as file:
-                file.write(
-                    json.dumps(
-                        {name: str(v) for name, v in record.items() if v is not None}
-                    ).encode()
-                )
-        return clip, noise
+        motion = self.source.but(path=path).open(spec, self.device)
+        notes = self.settings(motion.size, motion.num_frames)
+        notes["seconds"] = motion.seconds
+        notes["source_bytes"] = path.stat().st_size if path and path.is_file() else None
+        arguments = {"seed": seed, "device": self.device, **dict(self.options), **extras}
+        if self.format == "motion":
+            plan = Plan(spec, motion.size, motion.num_frames, self.options)
+            with watched_steps(motion, plan, seed, self.device, **extras) as steps:
+                save_motion(output, record(motion, shrunk_steps(steps, motion.size)), **notes)
+        elif self.format == "gwtf":
+            with atomic_folder(output) as folder:
+                warp_motion(motion, spec, gwtf_folder=folder, **arguments)
+                with atomic_write(folder / gwtf.RECORD) as file:
+                    file.write(json.dumps(as_text(notes | {"seed": seed})).encode())
+        else:
+            save_noise(output, warp_motion(motion, spec, **arguments), seed=seed, **notes)
+        return motion
 
 
 class Result(NamedTuple):
@@ -109,10 +96,9 @@ class Precomputation(Dataset[Result]):
 
     def __init__(self, job: Job, folder: Path, output: Path, seed: int | None) -> None:
         self.job, self.folder, self.output, self.seed = job, folder, output, choose_seed(seed)
-        self.is_seeded = seed is not None
-        reading = job.reading
-        reading.check_suits(folder, "clip")
-        make_estimator(reading.flow, reading.raft_weights, reading.still_threshold, job.device)
+        self.is_seeded = seed is not None and job.format != "motion"
+        job.source.check_suits("clip")
+        job.source.estimator.build(job.device)  # so that missing weights are refused only once
         clips = find_clips(folder)
         targets: dict[str, Path] = {}
         for clip in clips:
@@ -146,9 +132,11 @@ class Precomputation(Dataset[Result]):
         """An output is whole if it exists. One that was made another way is never replaced."""
         if not target.exists():
             return False
-        is_folder = self.job.format == "gwtf"
-        stored = gwtf.read_record(target) if is_folder else read_settings(target)
-        for name, value in (self.job.settings | ({"seed": seed} if self.is_seeded else {})).items():
+        job, is_folder = self.job, self.job.format == "gwtf"
+        read = load_motion_settings if job.format == "motion" else load_noise_settings
+        stored = gwtf.read_record(target) if is_folder else read(target)
+        wanted = job.settings(*job.shape) | ({"seed": seed} if self.is_seeded else {})
+        for name, value in wanted.items():
             if stored.get(name, "None") != str(value):
                 raise ValueError(f"{target}: it was made with another {name}; delete it to redo it")
         is_current = stored.get("source_bytes") == str(clip.stat().st_size)

@@ -1,17 +1,17 @@
 """A video of a clip beside its flow and its noise."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from pathlib import Path
 
 import cv2
 import numpy as np
 
 from flowwarp.media.arrays import Array
-from flowwarp.media.clips import Clip
 from flowwarp.media.files import PathLike
 from flowwarp.media.images import resize_image
-from flowwarp.media.video import video_writer
-from flowwarp.noise.drivers import Step, frame_by_frame
+from flowwarp.motion.base import Motion, Step
+from flowwarp.noise.frames import Watcher, frame_by_frame
 from flowwarp.noise.latents import Plan
 from flowwarp.noise.state import NoiseState
 
@@ -57,32 +57,36 @@ def side_by_side(panels: dict[str, Array], size: tuple[int, int]) -> Array:
     return picture
 
 
-MIN_FPS, MAX_FPS = 8, 60  # noise that is shown more slowly does not seem to move
+SLOWEST_FPS, FASTEST_FPS = 8, 60  # noise that is shown more slowly does not seem to move
 
 
-def shown_field(plan: Plan, seed: int) -> NoiseState:
-    """Draws are counted by channel, so three channels repeat the real field's first three."""
+def shown_state(plan: Plan, seed: int) -> NoiseState:
+    """Draws are counted by channel, so three channels repeat the real state's first three."""
     return NoiseState.start((1, min(3, plan.spec.channels), *plan.noise_size), seed, "cpu")
 
 
 @contextlib.contextmanager
-def previewing(
-    path: PathLike, clip: Clip, plan: Plan, seed: int
-) -> Iterator[Callable[[Step], None]]:
+def previewing(path: PathLike, motion: Motion, plan: Plan, seed: int) -> Iterator[Watcher]:
     """A function to call with each step, of which it shows item 0."""
+    from flowwarp.media.video import video_writer
+
+    if Path(path).suffix.lower() != ".mp4":
+        raise ValueError(f"{path}: a preview's name must end in .mp4")
     if plan.steps == 0:
         raise ValueError("a preview needs more than one frame")
-    field, size = shown_field(plan, seed), panel_size(clip.size)
-    fps = clip.fps or plan.spec.fps or MIN_FPS
+    state, size = shown_state(plan, seed), panel_size(motion.size)
+    fps = motion.fps or plan.spec.fps or SLOWEST_FPS
 
-    with video_writer(path, (size[0], 3 * size[1]), min(max(fps, MIN_FPS), MAX_FPS)) as write:
+    with video_writer(
+        path, (size[0], 3 * size[1]), min(max(fps, SLOWEST_FPS), FASTEST_FPS)
+    ) as write:
 
         def add_step(step: Step) -> None:
-            nonlocal field
-            flow = flow_panel(step.motion.forward[0].cpu().numpy() / plan.stride)
-            moving = frame_by_frame(field, step)
-            for picture, field in moving:
-                noise = noise_panel(field.noise[0].numpy(), plan.grid)
+            nonlocal state
+            flow = flow_panel(step.flows.forward[0].cpu().numpy() / plan.stride)
+            moving = frame_by_frame(state, motion, step)
+            for picture, state in moving:
+                noise = noise_panel(state.noise[0].numpy(), plan.options.grid)
                 write(side_by_side({"clip": picture, "flow": flow, "noise": noise}, size))
 
         yield add_step

@@ -28,39 +28,39 @@ class NoiseWarper:
         seed: int | None = None,
         device: torch.device | str | None = None,
     ) -> None:
-        self._field = NoiseState.start((channels, height, width), choose_seed(seed), device)
+        self._state = NoiseState.start((channels, height, width), choose_seed(seed), device)
 
     @property
     def noise(self) -> Tensor:
         """The current frame, float32 [C, H, W]."""
-        return copy_of(self._field.noise)
+        return copy_of(self._state.noise)
 
     @property
     def seed(self) -> int:
         """The seed in use, given or drawn."""
-        return self._field.seed
+        return self._state.seed
 
     def step(self, flow: Tensor | Array, backward_flow: Tensor | Array | None = None) -> Tensor:
         """Move the noise along `flow`, [2, H, W] in pixels, and return the next frame.
 
         `backward_flow` leads back from the next frame, on its grid. The default is `-flow`.
         """
-        like = self._field.noise
+        like = self._state.noise
         backward = (
             None if backward_flow is None else as_tensor(backward_flow, "backward_flow").to(like)
         )
-        self._field = self._field.moved(as_tensor(flow, "flow").to(like), backward)
+        self._state = self._state.moved(as_tensor(flow, "flow").to(like), backward)
         return self.noise
 
     def state_dict(self) -> dict[str, Tensor]:
         """All that resuming needs. It holds only tensors, so safetensors can store it."""
         return {
-            name: torch.as_tensor(value).clone() for name, value in self._field._asdict().items()
+            name: torch.as_tensor(value).clone() for name, value in self._state._asdict().items()
         }
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         """Continue exactly where a warper of the same shape left off."""
-        own = self._field
+        own = self._state
         if missing := [name for name in NoiseState._fields if name not in state]:
             raise ValueError(f"the state lacks {', '.join(missing)}")
 
@@ -72,7 +72,7 @@ class NoiseWarper:
                 )
             return state[name].detach().to(like, copy=True)
 
-        self._field = NoiseState(
+        self._state = NoiseState(
             restored("noise", own.noise),
             restored("density", own.density),
             restored("offset", own.offset),

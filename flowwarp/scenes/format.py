@@ -12,6 +12,7 @@ import pydantic
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PlainSerializer
 
 from flowwarp.media.files import PathLike, atomic_write, check_output, existing_file
+from flowwarp.settings import describe_faults
 
 VERSION = 1
 MAX_BYTES, MAX_FRAMES, MAX_LAYERS, MAX_POINTS, MAX_KEYS = 2**24, 100_000, 250, 10_000, 10_000
@@ -217,17 +218,7 @@ P = TypeVar("P", bound=Part)
 
 
 def validated(kind: type[P], data: Any, name: object, context: Any = None) -> P:
-    """Its first few faults come out as one line, each after its field."""
     try:
         return kind.model_validate(data, context=context)
     except pydantic.ValidationError as error:
-        faults = []
-        for fault in error.errors()[:3]:
-            field = "".join(f"[{at}]" if isinstance(at, int) else f".{at}" for at in fault["loc"])
-            message = fault["msg"].removeprefix("Value error, ")
-            if fault["type"] == "extra_forbidden":
-                message = "there is no such field"
-            elif isinstance(fault["input"], str | int | float):
-                message += f", got {repr(fault['input'])[:40]}"
-            faults.append(f"{field[1:]}: {message}" if field else message)
-        raise ValueError(f"{name}: {'; '.join(faults)}") from None
+        raise ValueError(f"{name}: {describe_faults(error)}") from None

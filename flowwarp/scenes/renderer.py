@@ -1,27 +1,28 @@
 """A scene as a clip: its frames, and the motion between them."""
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 
 from flowwarp.flow.fields import FlowPair
 from flowwarp.media.arrays import Array
-from flowwarp.media.clips import check_num_frames, check_size
-from flowwarp.media.images import Crop, centre_crop, fit_image
-from flowwarp.media.limits import check_picture
+from flowwarp.media.images import centre_crop, fit_image
+from flowwarp.media.limits import check_num_frames, check_size
+from flowwarp.motion.base import Motion, Time
 from flowwarp.scenes.assets import Assets, fitted_nearness
 from flowwarp.scenes.camera import Rig
 from flowwarp.scenes.format import Scene
-from flowwarp.scenes.geometry import Grid
 from flowwarp.scenes.layers import Cutout
 from flowwarp.scenes.painter import Painter
 from flowwarp.scenes.stage import Stage
+from flowwarp.spec import Size
 
 
-class Renderer:
-    """Reads a scene's files, and renders it with no display.
+class Renderer(Motion):
+    """A scene as a `Motion`, with exact flows and rough pictures. It needs no display.
 
     Args:
         size: (height, width). The image is scaled to cover it, and its centre is cropped.
@@ -29,6 +30,8 @@ class Renderer:
         inverse_depth: [H, W], in place of the scene's depth map.
         assets: its files, if they have been read already.
     """
+
+    has_pictures = True
 
     def __init__(
         self,
@@ -40,11 +43,11 @@ class Renderer:
         assets: Assets | None = None,
     ) -> None:
         self.size = check_size(size)
-        self.count = scene.frames if num_frames is None else check_num_frames(num_frames)
-        self.pace = (scene.frames - 1) / max(self.count - 1, 1)  # the scene's frames to one of ours
+        self.num_frames = scene.frames if num_frames is None else check_num_frames(num_frames)
+        self.pace = (scene.frames - 1) / max(self.num_frames - 1, 1)  # scene frames to one of ours
         assets = assets or Assets(scene.image, self.size)
         self.image, self.image_size = assets.image, assets.size
-        self.crop = centre_crop(self.image_size, self.size)
+        self.box = centre_crop(self.image_size, self.size)
         self.cutouts = [Cutout(layer, assets.bitmap(layer)) for layer in scene.layers]
         for index, cutout in enumerate(self.cutouts):
             spans = np.ptp(cutout.corners.clip(0, self.image_size[::-1]), axis=0)
@@ -62,16 +65,10 @@ class Renderer:
             )
         if self.nearness is None and any(key.dolly >= 1 for key in scene.camera.keys):
             raise ValueError("with no depth map, a dolly of 1 or more goes through the picture")
-        self.stages: dict[tuple[int, int], Stage] = {}
-
-    def stage(self, size: tuple[int, int]) -> Stage:
-        if size not in self.stages:
-            self.stages[size] = self.stage_over(self.crop, size)
-        return self.stages[size]
-
-    def stage_over(self, crop: Crop, size: tuple[int, int]) -> Stage:
-        check_picture("the scene's grid", *size)
-        return Stage(Grid.over(crop, size), self.image_size, self.cutouts, self.rig, self.nearness)
+        self.stage_over = functools.partial(
+            Stage, self.image_size, self.cutouts, self.rig, self.nearness
+        )
+        self.stage = functools.cache(functools.partial(self.stage_over, self.box))
 
     @functools.cached_property
     def painter(self) -> Painter:
@@ -87,7 +84,7 @@ class Renderer:
             return fit_image(self.image, self.size)
         return self.painter.frame(time)
 
-    def motion(self, first: int, last: int, size: tuple[int, int] | None = None) -> FlowPair:
+    def motion(self, first: Time, last: Time, size: Size | None = None) -> FlowPair:
         """The exact flows between two frames, each [1, 2, H, W], on any grid over the picture.
 
         `forward` is NaN where a point gets covered, and `backward` where one is uncovered.
@@ -95,3 +92,6 @@ class Renderer:
         flows = self.stage(size or self.size).flows(first * self.pace, last * self.pace)
         forward, backward = (torch.from_numpy(flow)[None] for flow in flows)
         return FlowPair(forward, backward)
+
+    def flows(self, times: Sequence[Time], size: Size, device: torch.device) -> Iterator[FlowPair]:
+        return (self.motion(first, last, size) for first, last in itertools.pairwise(times))

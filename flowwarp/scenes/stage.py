@@ -9,11 +9,13 @@ import cv2
 import numpy as np
 
 from flowwarp.media.arrays import Array
-from flowwarp.media.images import bands
+from flowwarp.media.images import Crop, bands
+from flowwarp.media.limits import check_picture
 from flowwarp.scenes import depth
 from flowwarp.scenes.camera import Rig, Shot, reproject
 from flowwarp.scenes.geometry import Box, Grid, entire, mapped, shift, warped
 from flowwarp.scenes.layers import Cutout
+from flowwarp.spec import Size
 
 OUTSIDE = 255  # as a label; the background is 0, and layers count from 1
 PARALLAX = 1.0  # pixels by which two depths may part, and count as one surface
@@ -31,16 +33,35 @@ class Moment(NamedTuple):
     placements: Array  # [layers, 3, 3], from where each was drawn onto the grid
 
 
+def moment_at(
+    grid: Grid, cutouts: Sequence[Cutout], rig: Rig, rest: Shot, nearness: Array | None, time: float
+) -> Moment:
+    """`nearness` is as the `rest` shot sees it."""
+    shot, labels, boxes = rig.shot(time, grid), np.zeros(grid.size, np.uint8), []
+    placements = np.array([grid.from_image @ cutout.placement(time) for cutout in cutouts])
+    for label, (cutout, placed) in enumerate(zip(cutouts, placements, strict=True), 1):
+        box, inside = cutout.cover(placed, grid.size)
+        np.copyto(labels[box], label, where=inside)
+        boxes.append(box)
+    if nearness is None:
+        return Moment(shot, 1.0, False, labels, boxes, placements)
+    seen = depth.seen_from(nearness, rest, shot)
+    return Moment(shot, depth.filled(seen), seen < 0, labels, boxes, placements)
+
+
 class Stage:
     def __init__(
         self,
-        grid: Grid,
-        image_size: tuple[int, int],
+        image_size: Size,
         cutouts: Sequence[Cutout],
         rig: Rig,
         nearness: Array | None,
+        crop: Crop,
+        size: Size,
     ) -> None:
-        """`nearness` is fitted to the image."""
+        """The grid has `size`, and lies over `crop`. `nearness` is fitted to the image."""
+        check_picture("the scene's grid", *size)
+        grid = Grid.over(crop, size)
         self.grid, self.image_size, self.cutouts, self.rig = grid, image_size, cutouts, rig
         self.pixels = mapped(np.eye(3)[:2], grid.whole)
         self.source = with_margins(grid, image_size)
@@ -52,7 +73,9 @@ class Stage:
                 nearness, matrix, self.source.whole, cv2.INTER_NEAREST, cv2.BORDER_REPLICATE
             )
             self.nearness[self.holes] = depth.UNKNOWN
-        self.recent: dict[float, Moment] = {}  # lru_cache would tie this into a cycle
+        # A cache of a method would tie the stage into a cycle, which would keep its arrays alive.
+        parts = grid, cutouts, rig, rig.shot(None, self.source), self.nearness
+        self.moment = functools.lru_cache(3)(functools.partial(moment_at, *parts))
 
     @functools.cached_property
     def holes(self) -> Array:
@@ -63,27 +86,6 @@ class Stage:
                 box, inside = cutout.cover(self.source.from_image, self.source.size)
                 holes[box] |= inside
         return holes
-
-    def background(self, shot: Shot) -> tuple[Array | float, Array | bool]:
-        """A moment's nearness and gaps."""
-        if self.nearness is None:
-            return 1.0, False
-        seen = depth.seen_from(self.nearness, self.rig.shot(None, self.source), shot)
-        return depth.filled(seen), seen < 0
-
-    def moment(self, time: float) -> Moment:
-        found = self.recent.pop(time, None) or self.new_moment(time)
-        self.recent = dict([*self.recent.items()][-2:]) | {time: found}
-        return found
-
-    def new_moment(self, time: float) -> Moment:
-        shot, labels, boxes = self.rig.shot(time, self.grid), np.zeros(self.grid.size, np.uint8), []
-        placements = [self.grid.from_image @ cutout.placement(time) for cutout in self.cutouts]
-        for label, (cutout, placed) in enumerate(zip(self.cutouts, placements, strict=True), 1):
-            box, inside = cutout.cover(placed, self.grid.size)
-            np.copyto(labels[box], label, where=inside)
-            boxes.append(box)
-        return Moment(shot, *self.background(shot), labels, boxes, np.array(placements))
 
     def flows(self, first: float, last: float) -> tuple[Array, Array]:
         """Forward, NaN where covered; and backward, NaN where uncovered. Each is [2, H, W]."""

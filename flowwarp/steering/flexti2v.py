@@ -6,40 +6,41 @@ and the nearest after it. What belongs to those has a leading axis of these two 
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
-from flowwarp.diffusion.noising import Noising
+from flowwarp.settings import Settings
 
 PAPER_STEPS, PAPER_GAPS = 20, 15  # denoising steps, and gaps between frames, that its settings suit
 
 
-@dataclass(frozen=True, kw_only=True)
-class FlexTI2V:
-    """How keyframes steer a video. The numbers are the paper's P0, t0, δ1 and δ2."""
+class FlexTI2V(Settings):
+    """How keyframes steer a video. The first four are the paper's P0, t0, δ1 and δ2."""
 
-    share: float = 0.3  # of a frame's cells, swapped for the image's
-    steps: float = 10  # out of 20, in which they are swapped
-    share_decay: float = 0.005  # for each fifteenth of the video between the frame and the image
-    step_decay: float = 0.3  # likewise
-    # As in the paper's prose, or as in its Eq. 5. Late swaps hold the image's own place, which
-    # freezes a video unless flows move it. So None is late with flows, and otherwise early.
+    share: float = Field(default=0.3, ge=0, le=1)
+    """The share of a frame's cells that are swapped for a keyframe's."""
+    steps: float = Field(default=10, ge=0, le=PAPER_STEPS)
+    """In how many steps, out of every 20, cells are swapped."""
+    share_decay: float = Field(default=0.005, ge=0, le=1)
+    """How much the share falls for each fifteenth of the video between a frame and the keyframe."""
+    step_decay: float = Field(default=0.3, ge=0, le=PAPER_STEPS)
+    """How much the number of steps falls over the same distance."""
+    # Early is as in the paper's prose, and late as in its Eq. 5. Late swaps hold the image's own
+    # place, which freezes a video unless a motion moves it.
     window: Literal["early", "late"] | None = None
-    inversion: bool = True  # off, the images go in clean, and the start is independent noise
+    """Whether to swap in the first steps or the last. Late holds the keyframe more rigidly, and is
+    the default when the motion is known."""
+    inversion: bool = True
+    """Noise each keyframe to the step's level. Otherwise it goes in clean."""
     replacement: bool = True
+    """Replace a keyframe's own latent frame at every step."""
     swapping: bool = True
-    dynamic: bool = True  # off, nothing decays
-
-    def __post_init__(self) -> None:
-        limits = {"share": 1, "steps": PAPER_STEPS, "share_decay": 1, "step_decay": PAPER_STEPS}
-        for name, most in limits.items():
-            if not 0 <= getattr(self, name) <= most:
-                raise ValueError(f"{name} must be from 0 to {most}, got {getattr(self, name)}")
-        if self.window not in ("early", "late", None):
-            raise ValueError(f"window must be 'early' or 'late', got {self.window!r}")
+    """Swap cells of the other frames for the keyframe's."""
+    dynamic: bool = True
+    """Swap less in frames that are further from the keyframe."""
 
 
 class Bounds(NamedTuple):
@@ -77,11 +78,6 @@ def random_masks(
     shape = 2, items, counts.shape[1], 1, math.prod(cells)
     shuffled = torch.rand(shape, generator=draws, device=draws.device).argsort(-1)
     return shuffled.lt(counts[:, None, :, None, None]).view(*shape[:-1], *cells)
-
-
-def invert(noising: Noising, clean: Tensor, noise: Tensor, timestep: Tensor) -> Tensor:
-    """Section 4.1: the clean latents, noised to this step's level."""
-    return noising.apply(clean, noise, timestep.view(1))[0]
 
 
 def replace_frames(latents: Tensor, images: Tensor, is_keyed: Tensor) -> Tensor:

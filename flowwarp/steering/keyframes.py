@@ -1,6 +1,5 @@
-"""Putting images into a video while a stock pipeline denoises it, optionally along given motion."""
+"""Putting images into a video while it is denoised, optionally along a given motion."""
 
-import dataclasses
 import math
 import operator
 from collections.abc import Mapping, Sequence
@@ -10,11 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from flowwarp.diffusion.family import Family
 from flowwarp.flow.fields import Flow, FlowPair, compose, resize_flow, sampling_grid
 from flowwarp.noise.latents import Plan, warp_latents
 from flowwarp.noise.seeds import named_seed
 from flowwarp.steering import flexti2v
+from flowwarp.steering.edits import Level
 from flowwarp.steering.flexti2v import FlexTI2V
 
 
@@ -40,20 +39,13 @@ def by_latent_frame(keyframes: Mapping[int, Any], num_frames: int, group: int) -
     return {latent: keyframes[positions[latent]] for latent in sorted(positions)}
 
 
-def still_latents(family: Family, image: Tensor, frames: int) -> Tensor:
-    """[F, C, h, w] of a clip that holds this image. A causal VAE encodes frame 0 its own way."""
-    group = family.spec.temporal
-    encoded = family.encode(image.expand(1, 1 + group * (group > 1), -1, -1, -1))[0]
-    return encoded[[0] + [-1] * (frames - 1)]
-
-
-def moved_along(latents: Tensor, home: int, motions: Sequence[FlowPair]) -> Tensor:
+def moved_along(latents: Tensor, home: int, pairs: Sequence[FlowPair]) -> Tensor:
     """A still's latents, moved to each frame from frame `home`. NaN is what it cannot show."""
     cells = latents.shape[2], latents.shape[3]
     to_home = {home: latents.new_zeros(1, 2, *cells)}
     for frame in (*range(home + 1, len(latents)), *reversed(range(home))):
         nearer = frame - 1 if frame > home else frame + 1
-        flow = motions[nearer].backward if frame > home else motions[frame].forward
+        flow = pairs[nearer].backward if frame > home else pairs[frame].forward
         to_home[frame] = compose(map(Flow, (resize_flow(flow.to(latents), cells), to_home[nearer])))
     flows = torch.cat([to_home[frame] for frame in range(len(latents))])
     grid = sampling_grid(flows.nan_to_num())
@@ -63,74 +55,73 @@ def moved_along(latents: Tensor, home: int, motions: Sequence[FlowPair]) -> Tens
 
 
 class Keyframes:
-    """FlexTI2V for one call of a pipeline."""
+    """FlexTI2V as an edit, for one run of a sampler."""
 
     def __init__(
         self,
-        family: Family,
         plan: Plan,
-        images: Mapping[int, Tensor],
-        motions: Sequence[FlowPair] | None,
+        stills: Mapping[int, Tensor],
+        pairs: Sequence[FlowPair] | None,
         settings: FlexTI2V,
         steps: int,
         items: int,
         seed: int,
     ) -> None:
-        """`images` are by rising latent frame. `motions` lie between latent frames."""
-        if motions is not None and settings.window is None:
-            settings = dataclasses.replace(settings, window="late")
+        """`stills` maps rising latent frames to the [F, C, h, w] latents of a still clip.
+
+        `pairs` has the flows from each latent frame to the next, on the plan's noise grid.
+        """
+        if pairs is not None and settings.window is None:
+            settings = settings.but(window="late")
         self.plan, self.settings, self.items, self.seed = plan, settings, items, seed
-        frames, device = plan.latent_frames, family.device
-        clips = [still_latents(family, image, frames) for image in images.values()]
-        self.motions = None
-        if motions is not None:
-            clips = [moved_along(*pair, motions) for pair in zip(clips, images, strict=True)]
-            self.motions = [motion.repeated(items, device) for motion in motions]
-        bounds = flexti2v.bounding_images(list(images), frames)
-        self.sides, self.image_count = bounds.images.to(device), len(images)
+        clips = list(stills.values())
+        frames, device = plan.latent_frames, clips[0].device
+        self.pairs = None
+        if pairs is not None:
+            clips = [moved_along(*pair, pairs) for pair in zip(clips, stills, strict=True)]
+            self.pairs = [
+                pair.each(lambda flow: flow.to(device).expand(items, -1, -1, -1)) for pair in pairs
+            ]
+        bounds = flexti2v.bounding_images(list(stills), frames)
+        self.sides, self.image_count = bounds.images.to(device), len(stills)
         clean = torch.stack(clips)[self.sides, torch.arange(frames, device=device)][:, None]
         self.clean, self.is_seen = clean.nan_to_num(), clean[:, :, :, :1].isfinite()
         self.first_clean = clips[0].nan_to_num()[None]
         self.is_keyed = (bounds.distances[0] == 0).to(device) & settings.replacement
         counts = flexti2v.swap_counts(settings, bounds.distances, steps, math.prod(plan.cells))
         self.counts, self.swaps = counts.to(device), counts.flatten(1).any(1).tolist()
-        self.noising = family.noising(self.first_clean)
         self.draws = torch.Generator(device).manual_seed(seed)
 
     def randn(self, *leading: int) -> Tensor:
         shape = *leading, *self.clean.shape[-3:]
         return torch.randn(shape, generator=self.draws, device=self.draws.device)
 
-    def warped(self, motions: Sequence[FlowPair], name: object) -> Tensor:
+    def warped(self, pairs: Sequence[FlowPair], name: object) -> Tensor:
         seed = named_seed(self.seed, name)
-        return warp_latents(self.plan, motions, self.items, seed, self.clean.device, None)
+        return warp_latents(self.plan, pairs, self.items, seed, self.clean.device)
 
-    def start(self, timestep: Tensor) -> Tensor:
+    def start(self, level: Level) -> Tensor:
         """The first image, fully noised, in every frame."""
-        if self.motions is not None:
-            noise = self.warped(self.motions, "start")
+        if self.pairs is not None:
+            noise = self.warped(self.pairs, "start")
         else:
             noise = self.randn(self.items, 1 if self.settings.inversion else len(self.is_keyed))
         if not self.settings.inversion:
             return noise
-        return flexti2v.invert(self.noising, self.first_clean, noise, timestep)
+        return level.noised(self.first_clean, noise)
 
-    def before_step(self, latents: Tensor, step: int, timestep: Tensor) -> Tensor:
+    def __call__(self, latents: Tensor, step: int, level: Level | None) -> Tensor:
         images = self.clean
+        if level is None:
+            return flexti2v.replace_frames(latents, images, self.is_keyed)
         if self.settings.inversion:
-            if self.motions is not None and self.swaps[step]:
-                noise = self.warped(self.motions, step)
+            if self.pairs is not None and self.swaps[step]:
+                noise = self.warped(self.pairs, step)
             else:  # a draw for each image, which is the same in every frame
                 noise = self.randn(self.image_count, self.items)[self.sides].transpose(1, 2)
-            images = flexti2v.invert(self.noising, images, noise, timestep)
+            images = level.noised(images, noise)
         latents = flexti2v.replace_frames(latents, images, self.is_keyed)
         if not self.swaps[step]:
             return latents
         masks = flexti2v.random_masks(self.counts[step], self.items, self.plan.cells, self.draws)
         return flexti2v.swap_patches(latents, images, masks & self.is_seen)
-
-    def after_step(self, latents: Tensor, step: int, timesteps: Tensor) -> Tensor:
-        """A pipeline calls back only after its steps, so this prepares the next one."""
-        if step + 1 < len(timesteps):
-            return self.before_step(latents, step + 1, timesteps[step + 1])
-        return flexti2v.replace_frames(latents, self.clean, self.is_keyed)

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from flowwarp.diffusion.family import Conditions
 from flowwarp.diffusion.unet_family import UNetFamily
 
 
@@ -32,9 +33,6 @@ class AnimateDiff(UNetFamily):
         if num_frames > (most := self.config.motion_max_seq_length):
             raise ValueError(f"this model makes at most {most} frames, got {num_frames}")
 
-    def inputs(
-        self, noisy: Tensor, timesteps: Tensor, captions: list[str], images: Tensor
-    ) -> dict[str, Any]:
-        inputs = super().inputs(noisy, timesteps, captions, images)
-        per_frame = inputs["encoder_hidden_states"].repeat_interleave(noisy.shape[1], 0)
-        return inputs | {"encoder_hidden_states": per_frame}
+    def inputs(self, noisy: Tensor, timesteps: Tensor, conditions: Conditions) -> dict[str, Any]:
+        per_frame = {name: v.repeat_interleave(noisy.shape[1], 0) for name, v in conditions.items()}
+        return super().inputs(noisy, timesteps, per_frame)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from flowwarp.diffusion.family import Family, converted
+from flowwarp.diffusion.family import Conditions, Family, converted
 from flowwarp.diffusion.noising import Diffusion, Noising
 from flowwarp.spec import PRESETS, LatentSpec
 
@@ -69,24 +69,23 @@ class CogVideoX(Family):
     def noising(self, latents: Tensor) -> Noising:
         return Diffusion(self.pipe.scheduler)
 
-    def inputs(
-        self, noisy: Tensor, timesteps: Tensor, captions: list[str], images: Tensor
-    ) -> dict[str, Any]:
-        states = self.for_denoiser(noisy)
+    def condition(self, captions: list[str], images: Tensor, latents: Tensor) -> Conditions:
         text, _ = self.pipe.encode_prompt(captions, None, False, **self.text_options())
-        inputs = {
-            "encoder_hidden_states": text.to(states),
-            "timestep": timesteps,
-            "image_rotary_emb": self.rotary_embedding(states),
-        }
-        if self.takes_image:
-            vae, condition = self.pipe.vae.config, torch.zeros_like(states)
-            scale = vae.scaling_factor ** (-1 if vae.invert_scale_latents else 1)
-            condition[:, :1] = self.run_vae(images[:, None]) * scale
-            states = torch.cat([states, condition], 2)
+        if not self.takes_image:
+            return {"encoder_hidden_states": text}
+        vae, channels = self.pipe.vae.config, torch.zeros_like(latents)
+        scale = vae.scaling_factor ** (-1 if vae.invert_scale_latents else 1)
+        channels[:, :1] = self.run_vae(images[:, None]) * scale
+        return {"encoder_hidden_states": text, "channels": channels}
+
+    def inputs(self, noisy: Tensor, timesteps: Tensor, conditions: Conditions) -> dict[str, Any]:
+        inputs = super().inputs(noisy, timesteps, conditions)
+        states = inputs["hidden_states"]
+        if self.takes_image:  # the image is in the first frame alone, even if that is padding
+            states[:, 1:, self.spec.channels :] = 0
             if self.config.ofs_embed_dim is not None:
                 inputs["ofs"] = states.new_full((1,), MOTION_OFFSET)
-        return inputs | {"hidden_states": states}
+        return inputs | {"image_rotary_emb": self.rotary_embedding(states)}
 
     def rotary_embedding(self, states: Tensor) -> Any:
         from diffusers.models.embeddings import get_3d_rotary_pos_embed

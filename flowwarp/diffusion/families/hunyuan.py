@@ -1,13 +1,12 @@
 """HunyuanVideo, from text or from an image."""
 
 import dataclasses
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from flowwarp.diffusion.family import Family, as_pillow
+from flowwarp.diffusion.family import Conditions, Family, as_pillow
 from flowwarp.spec import PRESETS, LatentSpec
 
 NO_GUIDANCE = 1000.0  # the model is told 1000 times its guidance scale
@@ -33,25 +32,20 @@ class HunyuanVideo(Family):
     def holds_first_latent(self) -> bool:
         return self.takes_image and self.config.image_condition_type == "token_replace"
 
-    def inputs(
-        self, noisy: Tensor, timesteps: Tensor, captions: list[str], images: Tensor
-    ) -> dict[str, Any]:
-        if self.takes_image and not self.holds_first_latent:
-            condition = self.with_first_latent(torch.zeros_like(noisy), images)
-            mask = torch.zeros_like(noisy[:, :, :1])
-            mask[:, 0] = 1
-            noisy = torch.cat([noisy, condition, mask], 2)
-        states = self.for_denoiser(noisy)
-        text, pooled, known = (part.to(states) for part in self.encode_text(captions, images))
-        guidance = states.new_full((len(states),), NO_GUIDANCE)
-        return {
-            "hidden_states": states,
-            "timestep": timesteps,
+    def condition(self, captions: list[str], images: Tensor, latents: Tensor) -> Conditions:
+        text, pooled, known = self.encode_text(captions, images)
+        conditions = {
             "encoder_hidden_states": text,
-            "encoder_attention_mask": known,
+            "encoder_attention_mask": known.float(),
             "pooled_projections": pooled,
-            "guidance": guidance if self.config.guidance_embeds else None,
         }
+        if self.config.guidance_embeds:
+            conditions["guidance"] = torch.full([len(latents)], NO_GUIDANCE)
+        if self.takes_image and not self.holds_first_latent:
+            blank, mask = torch.zeros_like(latents), torch.zeros_like(latents[:, :, :1])
+            mask[:, 0] = 1
+            conditions["channels"] = torch.cat([self.with_first_latent(blank, images), mask], 2)
+        return conditions
 
     def encode_text(self, captions: list[str], images: Tensor) -> list[Tensor]:
         if not self.takes_image:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from flowwarp.diffusion.family import Family
+from flowwarp.diffusion.family import Conditions, Family
 from flowwarp.diffusion.noising import FlowMatching, Noising
 from flowwarp.spec import PRESETS, LatentSpec
 
@@ -64,22 +64,16 @@ class LTXVideo(Family):
         tokens = latents[0, :, 0].numel()
         return FlowMatching(math.exp(calculate_shift(tokens, *(config[name] for name in names))))
 
-    def inputs(
-        self, noisy: Tensor, timesteps: Tensor, captions: list[str], images: Tensor
-    ) -> dict[str, Any]:
-        states, spec = self.for_denoiser(noisy), self.spec
+    def condition(self, captions: list[str], images: Tensor, latents: Tensor) -> Conditions:
         text, known, *_ = self.pipe.encode_prompt(captions, None, False, **self.text_options())
+        return {"encoder_hidden_states": text, "encoder_attention_mask": known}
+
+    def inputs(self, noisy: Tensor, timesteps: Tensor, conditions: Conditions) -> dict[str, Any]:
         if self.holds_first_latent:
             tokens = torch.ones_like(noisy[:, :, 0])
             tokens[:, 0] = 0
             timesteps = tokens.flatten(1) * timesteps[:, None]
-        return {
-            "hidden_states": states,
-            "timestep": timesteps,
-            "encoder_hidden_states": text.to(states),
-            "encoder_attention_mask": known,
-            "num_frames": noisy.shape[1],
-            "height": noisy.shape[3],
-            "width": noisy.shape[4],
-            "rope_interpolation_scale": (spec.temporal / self.fps, spec.spatial, spec.spatial),
-        }
+        spec, (_, frames, _, height, width) = self.spec, noisy.shape
+        shape = {"num_frames": frames, "height": height, "width": width}
+        scale = {"rope_interpolation_scale": (spec.temporal / self.fps, spec.spatial, spec.spatial)}
+        return super().inputs(noisy, timesteps, conditions) | shape | scale

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from flowwarp.diffusion.family import Family, as_pillow
+from flowwarp.diffusion.family import Conditions, Family, as_pillow
 from flowwarp.diffusion.noising import FlowMatching, Noising
 from flowwarp.spec import PRESETS, LatentSpec
 
@@ -57,28 +57,30 @@ class Wan(Family):
     def holds_first_latent(self) -> bool:
         return self.takes_image and self.has_token_timesteps
 
-    def inputs(
-        self, noisy: Tensor, timesteps: Tensor, captions: list[str], images: Tensor
-    ) -> dict[str, Any]:
-        states = self.for_denoiser(noisy)
+    def condition(self, captions: list[str], images: Tensor, latents: Tensor) -> Conditions:
         text, _ = self.pipe.encode_prompt(captions, None, False, **self.text_options())
-        inputs = {"encoder_hidden_states": text.to(states), "timestep": timesteps}
+        conditions = {"encoder_hidden_states": text}
+        if self.takes_image and not self.has_token_timesteps:
+            conditions["channels"] = torch.cat(
+                [self.image_channels(i, latents) for i in images.split(1)]
+            )
+        if self.takes_image and self.config.image_dim is not None:
+            conditions["encoder_hidden_states_image"] = self.pipe.encode_image(
+                as_pillow(images), self.device
+            )
+        return conditions
+
+    def inputs(self, noisy: Tensor, timesteps: Tensor, conditions: Conditions) -> dict[str, Any]:
         if self.has_token_timesteps:
             tokens = torch.ones_like(noisy[:, :, 0, :: self.patch, :: self.patch])
             tokens[:, 0] = not self.holds_first_latent
-            inputs["timestep"] = tokens.flatten(1) * timesteps[:, None]
-        elif self.takes_image:
-            conditions = [self.condition(image, noisy) for image in images.split(1)]
-            states = torch.cat([states, torch.cat(conditions).to(states)], 1)
-        if self.takes_image and self.config.image_dim is not None:
-            described = self.pipe.encode_image(as_pillow(images), self.device)
-            inputs["encoder_hidden_states_image"] = described.to(states)
-        return inputs | {"hidden_states": states}
+            timesteps = tokens.flatten(1) * timesteps[:, None]
+        return super().inputs(noisy, timesteps, conditions)
 
-    def condition(self, image: Tensor, noisy: Tensor) -> Any:
-        """A mask, and the latents of a clip that is grey after the image."""
-        size, num_frames = self.video_shape(noisy)
+    def image_channels(self, image: Tensor, latents: Tensor) -> Any:
+        """Gives a mask, and the latents of a clip that is grey after the image."""
+        size, num_frames = self.video_shape(latents)
         shape = 1, self.spec.channels, *size, num_frames
         return self.pipe.prepare_latents(
-            self.pixels(image), *shape, noisy.dtype, noisy.device, latents=noisy
-        )[1]
+            self.pixels(image), *shape, latents.dtype, latents.device, latents=latents
+        )[1].transpose(1, 2)

@@ -1,6 +1,6 @@
 """Steady video from an image model: Go-with-the-Flow's section 3.2."""
 
-import itertools
+import functools
 import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,17 +12,21 @@ from torch.overrides import TorchFunctionMode
 
 from flowwarp.diffusion.restyling.image_models import ImageModel
 from flowwarp.diffusion.sampling import GAVE_NAN
-from flowwarp.flow.estimators import STILL_THRESHOLD, FlowFunction, make_estimator
+from flowwarp.flow.estimators import STILL_THRESHOLD, Estimator
+from flowwarp.flow.estimators.function import FlowFunction
 from flowwarp.flow.fields import FlowPair
 from flowwarp.media.arrays import Array, as_tensor
-from flowwarp.media.clips import check_size, open_whole, shown_size
+from flowwarp.media.clips import open_whole, shown_size
 from flowwarp.media.files import PathLike, is_path
-from flowwarp.media.images import on_host, resize_image
-from flowwarp.noise.latents import GRID, pool
+from flowwarp.media.images import resize_image
+from flowwarp.media.limits import check_size
+from flowwarp.motion.estimated import EstimatedMotion
+from flowwarp.noise.latents import pool
 from flowwarp.noise.seeds import choose_seed, named_seed
 from flowwarp.noise.warper import NoiseWarper
+from flowwarp.spec import GRID
 
-Conditions: TypeAlias = Callable[[int, Any], Mapping[str, Any]]
+FrameArguments: TypeAlias = Callable[[int, Any], Mapping[str, Any]]
 
 FIELD_SIDE = 512  # pixels; a smaller draw is pooled from a finer field, to follow slight motion
 FLOW_SIDE = 256  # a smaller frame's flow comes from more of the clip's pixels, if it has them
@@ -40,9 +44,8 @@ class WarpedDraws(TorchFunctionMode):
         self.fields: dict[tuple[int, torch.Size], Any] = {}
         self.next_frame(None)
 
-    def next_frame(self, motion: FlowPair | None) -> None:
-        self.motion, self.drawn = motion, 0
-        self.resized: dict[tuple[int, int], FlowPair] = {}
+    def next_frame(self, pair: FlowPair | None) -> None:
+        self.flows_at, self.drawn = pair and functools.cache(pair.resized), 0
 
     def __torch_function__(
         self, function: Any, _types: Any, args: Any = (), kwargs: Any = None
@@ -56,15 +59,13 @@ class WarpedDraws(TorchFunctionMode):
         grid = self.grid or min(math.ceil(FIELD_SIDE / min(shape[-2:])), GRID)
         size, key = (shape[-2] * grid, shape[-1] * grid), (self.drawn, shape)
         self.drawn += 1
-        if self.motion is None or key not in self.fields:
+        if not self.flows_at or key not in self.fields:
             seed = named_seed(self.seed, key[0], *shape)
             self.fields[key] = self.warper(
                 math.prod(shape[:-2]), *size, seed=seed, device=self.device
             )
             return pool(self.fields[key].noise, grid).view(shape)
-        if size not in self.resized:
-            self.resized[size] = next(self.motion.split(1, size))
-        forward, backward, _ = self.resized[size]
+        forward, backward, _ = self.flows_at(size)
         return pool(self.fields[key].step(forward[0], backward[0]), grid).view(shape)
 
 
@@ -74,7 +75,7 @@ def restyle(
     *,
     size: Sequence[int] | None = None,
     seed: int | None = None,
-    conditions: Conditions | None = None,
+    conditions: FrameArguments | None = None,
     flow: str | FlowFunction | None = None,
     still_threshold: float = STILL_THRESHOLD,
     raft_weights: PathLike | None = None,
@@ -97,6 +98,7 @@ def restyle(
         arguments: the pipeline's own. An unconditional one takes `strength`,
             `num_inference_steps` and DDIM's `eta`.
     """
+    estimator = Estimator.among(locals())
     model, seed, own = ImageModel(pipe), choose_seed(seed), shown_size(video)
     model.check_arguments(type(pipe), arguments, has_conditions=conditions is not None)
     if size is None:
@@ -104,7 +106,7 @@ def restyle(
     fitted = check_size(size)
     detail = max(1, min(own[0] // fitted[0], own[1] // fitted[1], FLOW_SIDE // min(fitted)))
     clip = open_whole(video, (fitted[0] * detail, fitted[1] * detail))
-    estimate = make_estimator(flow, raft_weights, still_threshold, model.device)
+    motion = EstimatedMotion([clip], estimator.build(model.device), reads_ahead=False)
     draws = WarpedDraws(warper, grid, seed, model.device)
 
     def make(index: int, frame: Array) -> Tensor:
@@ -120,13 +122,12 @@ def restyle(
         return as_tensor(image, "the pipeline's image").movedim(-1, 0).contiguous()
 
     def frames() -> Iterator[Tensor]:
-        pictures = (on_host([frame])[0] for frame in clip.read())
-        for index, (before, frame) in enumerate(
-            itertools.pairwise(itertools.chain([None], pictures))
-        ):
-            assert frame is not None
-            if before is not None:
-                draws.next_frame(estimate([[before, frame]], clip.size))
-            yield make(index, frame)
+        for step in motion.steps(1, motion.size, model.device):
+            if step.frames.start == 0:
+                yield make(0, step.picture(0))
+            draws.next_frame(step.flows)
+            yield make(step.frames[1], step.picture(step.frames[1]))
+        if motion.num_frames == 1:
+            yield make(0, motion.frame(0))
 
     return frames()

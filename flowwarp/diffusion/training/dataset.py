@@ -13,9 +13,10 @@ from torch.utils.data import DataLoader, Dataset
 from flowwarp.diffusion.training.recipe import Recipe
 from flowwarp.media.clips import read_window
 from flowwarp.media.datasets import CaptionedClip
+from flowwarp.media.excerpt import Footage
 from flowwarp.noise.seeds import named_seed
 from flowwarp.noise.warp import warp_video
-from flowwarp.spec import Footage, LatentSpec
+from flowwarp.spec import LatentSpec
 
 MAX_TRIES = 1000  # unusable clips in a row, after which the dataset is taken to have no others
 

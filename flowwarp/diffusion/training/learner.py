@@ -62,9 +62,8 @@ class Learner:
             waited += time.perf_counter() - asked
             skipped += batch.skipped
             with accelerator.accumulate(self.model):
-                loss = self.family.loss(
-                    self.model, batch.frames, batch.noise, batch.captions, batch.quantiles
-                )
+                prepared = self.family.prepare(batch.frames, batch.captions)
+                loss = self.family.loss(self.model, *prepared, batch.noise, batch.quantiles)
                 accelerator.backward(loss)
             losses.append(loss.detach())
         norm = float(accelerator.clip_grad_norm_(self.model.parameters(), MAX_GRADIENT_NORM))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from flowwarp.diffusion.family import Family
-from flowwarp.diffusion.loading import Pretrained
+from flowwarp.diffusion.loading import DTYPES, Pretrained
 from flowwarp.diffusion.lora_file import write_lora
 from flowwarp.diffusion.sampling import frames_of, generate
 from flowwarp.diffusion.training.dataset import Batch, Windows
@@ -19,12 +19,12 @@ from flowwarp.diffusion.training.learner import Learner
 from flowwarp.diffusion.training.recipe import Recipe
 from flowwarp.diffusion.training.run_folder import Position, RunFolder
 from flowwarp.media.datasets import read_dataset
+from flowwarp.media.excerpt import Excerpt
 from flowwarp.media.files import PathLike
 from flowwarp.noise.seeds import named_seed
 
 Report = Callable[[str], object]
 
-FROZEN_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 SAMPLE_DEGRADATION = 0.5
 
 
@@ -50,7 +50,7 @@ def finetune(
     clips = read_dataset(data)
     source = Pretrained(model, recipe.image_to_video, recipe.motion_adapter)
     skeleton = source.family(source.skeleton(), recipe.denoiser)
-    footage = skeleton.footage(recipe.size, recipe.num_frames, recipe.fps)
+    footage = skeleton.footage(Excerpt.among(dict(recipe)))
     identity = {
         "model": Path(model).resolve().name,
         "motion_adapter": recipe.motion_adapter and Path(recipe.motion_adapter).resolve().name,
@@ -119,7 +119,7 @@ def load_frozen(source: Pretrained, skeleton: Family, recipe: Recipe, accelerato
     """Everything but the denoiser is on its device. accelerate moves that, or shards it."""
     name = skeleton.denoiser_name
     idle = () if recipe.sample_every else tuple(n for n in skeleton.denoisers if n != name)
-    pipe = source.load(FROZEN_DTYPES.get(accelerator.mixed_precision, torch.float32), idle)
+    pipe = source.load(DTYPES.get(accelerator.mixed_precision, torch.float32), idle)
     pipe.set_progress_bar_config(disable=True)
     family = source.family(pipe, name)
     for part in pipe.components.values():

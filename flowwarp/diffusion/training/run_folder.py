@@ -12,8 +12,7 @@ from torch import Tensor
 from flowwarp.diffusion.lora import FILE_NAME
 from flowwarp.media.datasets import CHECKPOINT
 from flowwarp.media.files import PARTIAL_NAMES, atomic_write
-from flowwarp.media.tensor_files import opened, write_tensors
-from flowwarp.version import __version__
+from flowwarp.media.tensor_files import opened, versioned, write_tensors
 
 FORMAT_VERSION = 1
 
@@ -59,12 +58,7 @@ class RunFolder:
 
     def write_state(self, state: Mapping[str, Tensor], progress: Position) -> None:
         run = {"identity": self.identity, "data": self.data, **progress._asdict()}
-        header = {
-            "format_version": str(FORMAT_VERSION),
-            "flowwarp_version": __version__,
-            "run": json.dumps(run),
-        }
-        write_tensors(self.checkpoint, state, header)
+        write_tensors(self.checkpoint, state, versioned(FORMAT_VERSION, run=json.dumps(run)))
 
     def prepare(self) -> None:
         """Clears away what a killed run wrote after its checkpoint."""

@@ -1,0 +1,155 @@
+"""Storing a motion: as plain tensors for a trainer's cache, or as a safetensors file."""
+
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from flowwarp.flow.fields import FlowPair, checked_flows, resize_flow
+from flowwarp.kernels.checks import check_positive
+from flowwarp.media.files import PathLike
+from flowwarp.media.limits import check_num_frames, check_size
+from flowwarp.media.tensor_files import opened, versioned, write_tensors
+from flowwarp.motion.base import Motion, Step
+from flowwarp.motion.chained import RecordedMotion
+from flowwarp.spec import Size
+
+MOTION_VERSION = 1
+# A stored flow has a value for every so many pixels, but no fewer than FEWEST_CELLS along a side
+# that has that many pixels. The backward flow only fills holes, so it can be the coarser.
+FORWARD_CELL, BACKWARD_CELL, FEWEST_CELLS = 6, 12, 48
+WAYS = ("forward", "backward")
+
+
+def shrunk_steps(steps: Iterable[Step], picture: Size) -> Iterator[Step]:
+    """Yields each step with its flows on the grids on which they are stored."""
+
+    def shrunk(flow: Tensor, cell: int) -> Tensor:
+        height, width = (max(-(-side // cell), min(side, FEWEST_CELLS)) for side in picture)
+        return resize_flow(flow, (height, width))
+
+    for step in steps:
+        forward, backward, _ = step.flows
+        yield step._replace(flows=FlowPair(shrunk(forward, FORWARD_CELL), shrunk(backward, BACKWARD_CELL)))
+
+
+def packed(motion: Motion, stride: int | None) -> dict[str, Tensor]:
+    """Gives the tensors of a motion file, in which unknown flow is NaN."""
+    if not isinstance(motion, Motion):
+        raise TypeError(f"motion must be a Motion, got {type(motion).__name__}")
+    stride = motion.stride if stride is None else check_positive("stride", stride)
+    if (gaps := motion.num_frames - 1) % stride:
+        raise ValueError(f"stride must divide the {gaps} gaps between the frames, got {stride}")
+    steps = shrunk_steps(motion.steps(stride, motion.size, motion.device), motion.size)
+    pairs = [step.flows.each(lambda flow: flow[:, None].half().cpu()) for step in steps]
+    none = torch.empty(motion.items, 0, 2, 1, 1, dtype=torch.float16)
+    tensors = {way: torch.cat([getattr(p, way) for p in pairs] or [none], 1) for way in WAYS}
+    facts = {
+        "shape": torch.tensor([motion.num_frames, *motion.size]),
+        "seconds": torch.tensor([motion.seconds or 0.0], dtype=torch.float32),
+        "version": torch.tensor([MOTION_VERSION]),
+    }
+    tensors |= {name: fact.repeat(motion.items, 1) for name, fact in facts.items()}
+    return tensors if motion.is_batch else {name: batch[0] for name, batch in tensors.items()}
+
+
+def unpacked(tensors: Mapping[str, Tensor], masked: bool) -> Motion:
+    if "version" in tensors and (version := int(tensors["version"].max())) > MOTION_VERSION:
+        raise ValueError(
+            f"its format version is {version}, and this flowwarp reads {MOTION_VERSION}; "
+            "upgrade flowwarp"
+        )
+    masks = [f"{way}_known" for way in WAYS] * masked
+    if missing := [n for n in (*WAYS, *masks, "shape", "seconds", "version") if n not in tensors]:
+        raise ValueError(f"it lacks the tensors {', '.join(missing)}")
+    flows = [checked_flows(tensors[way], way).float() for way in WAYS]
+    for way, name in enumerate(masks):
+        if tensors[name].shape != flows[way].select(-3, 0).shape:
+            raise ValueError(f"{name} must have the shape of its flow, without the axis of 2")
+        flows[way] = flows[way].where(tensors[name].bool().unsqueeze(-3), torch.nan)
+    shapes = tensors["shape"].long().tolist()
+    shapes = shapes if flows[0].dim() == 5 else [shapes]
+    if tensors["shape"].shape != (*flows[0].shape[:-4], 3) or any(s != shapes[0] for s in shapes):
+        raise ValueError(
+            f"shape must be the same frames, height and width for each item, got {shapes}"
+        )
+    gaps, steps = check_num_frames(shapes[0][0]) - 1, flows[0].shape[-4]
+    if flows[0].shape[:-2] != flows[1].shape[:-2] or (gaps % steps or steps > gaps if steps else gaps):
+        raise ValueError(f"its flows do not divide its {gaps + 1} frames into equal steps")
+    batches = (flow.reshape(len(shapes), *flow.shape[-4:]).unbind(1) for flow in flows)
+    pairs = [FlowPair(forward, backward, True) for forward, backward in zip(*batches, strict=True)]
+    motion = RecordedMotion(pairs, check_size(shapes[0][1:]), gaps + 1)
+    motion.items, motion.is_batch = len(shapes), flows[0].dim() == 5
+    motion.seconds = float(tensors["seconds"].flatten()[0]) or None
+    return motion
+
+
+def motion_to_tensors(motion: Motion, *, stride: int | None = None) -> dict[str, Tensor]:
+    """Convert a motion to a dict of plain, finite tensors, which `default_collate` can batch.
+
+    Unknown flow is stored as 0, and is marked in the masks `forward_known` and `backward_known`.
+    `stride` is the number of frames in a stored step. By default the motion keeps its own steps.
+    """
+    tensors = packed(motion, stride)
+    for way in WAYS:
+        tensors[f"{way}_known"] = known = tensors[way].isfinite().all(-3)
+        tensors[way] = tensors[way].where(known.unsqueeze(-3), 0)
+    return tensors
+
+
+def motion_from_tensors(tensors: Mapping[str, Tensor]) -> Motion:
+    """Convert the dict that `motion_to_tensors` gave, or a collated batch of them, to a motion.
+
+    The tensors may be on any device, and any other entries of the dict are ignored.
+    """
+    try:
+        return unpacked(tensors, masked=True)
+    except ValueError as error:
+        raise ValueError(f"this dict is not a usable motion: {error}") from None
+
+
+def checksum(tensors: Mapping[str, Tensor]) -> str:
+    return str(zlib.crc32(safetensors.torch.save(dict(tensors))))
+
+
+def save_motion(
+    path: PathLike, motion: Motion, *, stride: int | None = None, **settings: object
+) -> None:
+    """Write a motion file, which appears only once it is complete. It holds no pictures.
+
+    `stride` is the number of frames in a stored step. By default the motion keeps its own steps.
+    Other keywords are stored in the header as text, unless they are None.
+    """
+    tensors = packed(motion, stride)
+    header = versioned(MOTION_VERSION, **settings) | {
+        "content": "motion",
+        "crc32": checksum(tensors),
+    }
+    write_tensors(path, tensors, header)
+
+
+def is_motion_file(path: PathLike) -> bool:
+    with opened(path, "noise or motion") as file:
+        return (file.metadata() or {}).get("content") == "motion"
+
+
+def load_motion_settings(path: PathLike) -> dict[str, str]:
+    with opened(path, "motion", MOTION_VERSION) as file:
+        if (header := dict(file.metadata() or {})).get("content") != "motion":
+            raise ValueError(f"{path}: it is not a motion file; load_noise reads noise files")
+    return header
+
+
+def load_motion(path: PathLike) -> Motion:
+    """Read a file that `save_motion` or `flowwarp warp --format motion` wrote."""
+    header = load_motion_settings(path)
+    with opened(path, "motion") as file:
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    try:
+        if header.get("crc32") != checksum(tensors):
+            raise ValueError("its checksum does not match its contents")
+        return unpacked(tensors, masked=False)
+    except ValueError as error:
+        raise ValueError(f"{path}: this motion file is damaged: {error}") from None
