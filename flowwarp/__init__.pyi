@@ -1,4 +1,6 @@
 from . import diffusion as diffusion
+from . import metrics as metrics
+from . import scenes as scenes
 from .diffusion.families import as_latents as as_latents
 from .flow.files import read_flow as read_flow
 from .kernels import backend as backend
@@ -22,5 +24,3 @@ from .noise.warper import NoiseWarper as NoiseWarper
 from .spec import PRESETS as PRESETS
 from .spec import LatentSpec as LatentSpec
 from .version import __version__ as __version__
-from . import metrics as metrics
-from . import scenes as scenes

@@ -2,7 +2,7 @@
 
 import warnings
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self
 
 import torch
 from pydantic import Field
@@ -25,7 +25,7 @@ from flowwarp.scenes.renderer import Renderer
 from flowwarp.settings import Settings, take
 from flowwarp.spec import LatentSpec, Size
 
-Kind: TypeAlias = Literal["clip", "scene", "flows", "motion", "noise", "nothing"]
+type Kind = Literal["clip", "scene", "flows", "motion", "noise", "nothing"]
 
 PICKLE_SUFFIXES = (".pkl", ".pickle", ".pt", ".pth")
 A_FILE = "a file"  # recorded in place of a path, which would tell of the machine

@@ -1,14 +1,14 @@
 """The shapes of video models' latents, and the layouts in which their pipelines take them."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 from flowwarp.kernels.checks import check_positive
 
-Size: TypeAlias = tuple[int, int]  # height and width
+type Size = tuple[int, int]  # height and width
 GRID = 8  # noise pixels along each side of a latent cell, by default
 MIN_FPS, MAX_FPS = 0.01, 1000
 

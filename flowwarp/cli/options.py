@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import UnionType
-from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeAliasType, Union, get_args, get_origin
 
 import click
 import torch
@@ -21,7 +21,7 @@ from flowwarp.settings import Settings
 from flowwarp.sources import Source
 from flowwarp.spec import PRESETS
 
-Decorator: TypeAlias = Callable[[Any], Any]
+type Decorator = Callable[[Any], Any]
 
 FILE = click.Path(path_type=Path, readable=False)
 SIZE = "HEIGHTxWIDTH"
@@ -69,8 +69,8 @@ def together(*options: Decorator) -> Decorator:
 def option_for(name: str, field: Any, prefix: str) -> Decorator:
     """Makes the flag for one field of a `Settings` class. Of a union it offers the first type."""
     flag, kind = prefix + name.replace("_", "-"), field.annotation
-    while get_origin(kind) in (Union, UnionType, Annotated):
-        kind = get_args(kind)[0]
+    while isinstance(kind, TypeAliasType) or get_origin(kind) in (Union, UnionType, Annotated):
+        kind = kind.__value__ if isinstance(kind, TypeAliasType) else get_args(kind)[0]
     how: dict[str, Any] = {"type": FILE if kind is Path else kind}
     if kind is bool:
         flag, how = f"{flag}/--no-{flag}" if field.default else flag, {"is_flag": True}

@@ -38,7 +38,7 @@ PERCENT = 100
 )
 @click.option(
     "--format",
-    type=click.Choice(get_args(Format)),
+    type=click.Choice(get_args(Format.__value__)),
     default="safetensors",
     help="Write a noise file, a motion file to draw noise from later, or the folder that "
     "Go-with-the-Flow's scripts read.",

@@ -9,7 +9,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -20,8 +20,8 @@ from flowwarp.diffusion.noising import FlowMatching, Noising
 from flowwarp.media.excerpt import Excerpt, Footage
 from flowwarp.spec import LatentSpec, batch_of, to_layout
 
-Conditions: TypeAlias = dict[str, Tensor]  # each has a leading batch axis
-StepEdit: TypeAlias = Callable[[Tensor, int], Tensor]  # of the pipeline's latents, after a step
+type Conditions = dict[str, Tensor]  # each has a leading batch axis
+type StepEdit = Callable[[Tensor, int], Tensor]  # of the pipeline's latents, after a step
 
 
 def as_pillow(images: Tensor) -> list[Any]:

@@ -4,7 +4,7 @@ import re
 import struct
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, get_args
 
 import numpy as np
 import torch
@@ -16,9 +16,9 @@ from flowwarp.media.files import PathLike, existing_file
 from flowwarp.media.images import decode_deep, open_image
 from flowwarp.media.limits import check_picture
 
-ExrVectors: TypeAlias = Literal["blender", "y-up", "y-down"]
+type ExrVectors = Literal["blender", "y-up", "y-down"]
 
-EXR_VECTORS: tuple[str, ...] = get_args(ExrVectors)
+EXR_VECTORS: tuple[str, ...] = get_args(ExrVectors.__value__)
 FLOW_SUFFIXES = (".flo", ".pfm", ".npy", ".exr")  # a PNG is told by what it holds
 PFM_HEADER = re.compile(rb"P([Ff])\s+(\d{1,9})\s+(\d{1,9})\s+(-?)[\d.eE+-]+[ \t\r]*\n")
 PNG_16_BIT_RGB = re.compile(rb"(?s)\x89PNG.{20}\x10\x02")

@@ -3,7 +3,7 @@
 import tokenize
 import warnings
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from torch import Tensor
 from flowwarp.media.files import existing_file
 from flowwarp.media.limits import check_picture
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 
 def as_tensor(data: Any, name: str) -> Tensor:

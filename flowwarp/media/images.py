@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Container, Iterable, Iterator, Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TypeAlias, TypeVar
+from typing import Any, BinaryIO, NamedTuple
 
 import cv2
 import natsort
@@ -28,11 +28,10 @@ from flowwarp.media.files import (
 )
 from flowwarp.media.limits import check_picture
 
-Frame: TypeAlias = Array | Tensor  # uint8 RGB [H, W, 3]; a tensor if it is not on the CPU
+type Frame = Array | Tensor  # uint8 RGB [H, W, 3]; a tensor if it is not on the CPU
 CHANNEL_COUNTS = (1, 3, 4)  # grey, RGB and RGBA
 BACKGROUND = 128  # the grey that shows through what is transparent
 OVERSHOOT = 0.5  # bicubic resizing and VAEs go somewhat past the ends of their range
-Image = TypeVar("Image", Array, Tensor, Frame)
 
 BAND_PIXELS = 2**15
 # Named, since Pillow runs other programs for some of the rest.
@@ -73,7 +72,7 @@ def bands(height: int, width: int) -> Iterator[slice]:
     return (slice(top, min(top + rows, height)) for top in range(0, height, rows))
 
 
-def resize_image(image: Image, size: tuple[int, int]) -> Image:
+def resize_image[Image: (Array, Tensor, Frame)](image: Image, size: tuple[int, int]) -> Image:
     """To (height, width), by averaging if that shrinks it. A tensor stays on its device."""
     if image.shape[:2] == size:
         return image
@@ -112,7 +111,9 @@ def centre_crop(stored: Sequence[int], size: Sequence[int], pixel_aspect: float 
     return Crop((height - rows) // 2, (width - columns) // 2, rows, columns)
 
 
-def fit_image(image: Image, size: tuple[int, int], pixel_aspect: float = 1.0) -> Image:
+def fit_image[Image: (Array, Tensor, Frame)](
+    image: Image, size: tuple[int, int], pixel_aspect: float = 1.0
+) -> Image:
     """Scales to cover (height, width) and crops the centre."""
     fitted = resize_image(image[centre_crop(image.shape, size, pixel_aspect).slices], size)
     return fitted if isinstance(fitted, Tensor) else np.ascontiguousarray(fitted)

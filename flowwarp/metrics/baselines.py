@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import TypeAlias
 
 import torch
 import torch.nn.functional as F
@@ -14,7 +13,7 @@ from flowwarp.noise.degradation import mix_into
 from flowwarp.noise.seeds import choose_seed
 
 # From a frame, the backward flow and a source of new frames, to the next frame.
-Rule: TypeAlias = Callable[[Tensor, Tensor, Callable[[], Tensor]], Tensor]
+type Rule = Callable[[Tensor, Tensor, Callable[[], Tensor]], Tensor]
 
 PYOCO_ALPHA = 2.0  # the weight of the frame before, against 1 for new noise
 MIN_CHANGE = 0.5  # pixels of flow

@@ -6,7 +6,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from flowwarp.media.images import BACKGROUND, Crop, centre_crop
 from flowwarp.media.limits import check_num_frames, check_size
 from flowwarp.spec import Size
 
-Time: TypeAlias = int | Fraction  # in frames
+type Time = int | Fraction  # in frames
 
 CPU = torch.device("cpu")
 # The flows of several steps are made at once, up to this many pixels. A CPU wants them to stay in

@@ -32,7 +32,9 @@ def shrunk_steps(steps: Iterable[Step], picture: Size) -> Iterator[Step]:
 
     for step in steps:
         forward, backward, _ = step.flows
-        yield step._replace(flows=FlowPair(shrunk(forward, FORWARD_CELL), shrunk(backward, BACKWARD_CELL)))
+        yield step._replace(
+            flows=FlowPair(shrunk(forward, FORWARD_CELL), shrunk(backward, BACKWARD_CELL))
+        )
 
 
 def packed(motion: Motion, stride: int | None) -> dict[str, Tensor]:
@@ -76,7 +78,9 @@ def unpacked(tensors: Mapping[str, Tensor], masked: bool) -> Motion:
             f"shape must be the same frames, height and width for each item, got {shapes}"
         )
     gaps, steps = check_num_frames(shapes[0][0]) - 1, flows[0].shape[-4]
-    if flows[0].shape[:-2] != flows[1].shape[:-2] or (gaps % steps or steps > gaps if steps else gaps):
+    if flows[0].shape[:-2] != flows[1].shape[:-2] or (
+        gaps % steps or steps > gaps if steps else gaps
+    ):
         raise ValueError(f"its flows do not divide its {gaps + 1} frames into equal steps")
     batches = (flow.reshape(len(shapes), *flow.shape[-4:]).unbind(1) for flow in flows)
     pairs = [FlowPair(forward, backward, True) for forward, backward in zip(*batches, strict=True)]

@@ -1,13 +1,12 @@
 """The noise at every video frame, for the outputs that show more than the latent frames."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
 
 from flowwarp.media.arrays import Array
 from flowwarp.motion.base import Motion, Step
 from flowwarp.noise.state import NoiseState
 
-Watcher: TypeAlias = Callable[[Step], None]  # is called with each step, on the noise's grid
+type Watcher = Callable[[Step], None]  # is called with each step, on the noise's grid
 
 
 def frame_by_frame(

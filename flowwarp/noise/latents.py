@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -16,7 +16,7 @@ from flowwarp.noise.state import NoiseState
 from flowwarp.settings import Settings
 from flowwarp.spec import GRID, LatentSpec, Size
 
-Reduction: TypeAlias = Literal["nearest", "blend", "blend_norm"]
+type Reduction = Literal["nearest", "blend", "blend_norm"]
 
 
 def check_degradations(gamma: Any) -> float | tuple[float, ...]:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch.utils.data import DataLoader, Dataset
@@ -24,7 +24,7 @@ from flowwarp.noise.warp import warp_motion, watched_steps
 from flowwarp.sources import A_FILE, Source
 from flowwarp.spec import PRESETS, Size
 
-Format: TypeAlias = Literal["safetensors", "motion", "gwtf"]
+type Format = Literal["safetensors", "motion", "gwtf"]
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,7 +26,7 @@ from flowwarp.scenes.format import Scene
 from flowwarp.scenes.renderer import Renderer
 from flowwarp.spec import GRID, LatentSpec, spec_of
 
-Progress: TypeAlias = Callable[[int, int], object]  # is given the steps done and the steps in all
+type Progress = Callable[[int, int], object]  # is given the steps done and the steps in all
 
 
 @contextlib.contextmanager

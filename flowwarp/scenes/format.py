@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PlainSerializer
@@ -43,12 +43,12 @@ def ordered(keys: Sequence["Keyed"]) -> list["Keyed"]:
     return rising
 
 
-File: TypeAlias = Annotated[Path, BeforeValidator(located), PlainSerializer(written)]
-Length: TypeAlias = Annotated[float, Field(ge=-1e6, le=1e6)]
-Degrees: TypeAlias = Annotated[float, Field(ge=-1e6, le=1e6)]
-Factor: TypeAlias = Annotated[float, Field(ge=1e-3, le=1e3)]
-Distance: TypeAlias = Annotated[float, Field(ge=-1e3, le=1e3)]  # the subject is 1 away
-Point: TypeAlias = tuple[Length, Length]
+type File = Annotated[Path, BeforeValidator(located), PlainSerializer(written)]
+type Length = Annotated[float, Field(ge=-1e6, le=1e6)]
+type Degrees = Annotated[float, Field(ge=-1e6, le=1e6)]
+type Factor = Annotated[float, Field(ge=1e-3, le=1e3)]
+type Distance = Annotated[float, Field(ge=-1e3, le=1e3)]  # the subject is 1 away
+type Point = tuple[Length, Length]
 
 
 class Part(BaseModel, extra="forbid", allow_inf_nan=False, validate_default=True, frozen=True):
@@ -84,8 +84,7 @@ class CameraKey(Keyed, frozen=True):
     orbit: Annotated[float, Field(ge=-80, le=80)] = 0  # it circles to the right, facing the subject
 
 
-K = TypeVar("K", bound=Keyed)
-Keys: TypeAlias = Annotated[list[K], Field(max_length=MAX_KEYS), AfterValidator(ordered)]
+type Keys[K: Keyed] = Annotated[list[K], Field(max_length=MAX_KEYS), AfterValidator(ordered)]
 
 
 class Layer(Part, frozen=True):
@@ -214,10 +213,7 @@ class Scene(Part, frozen=True):
             file.write(f"{text}\n".encode())
 
 
-P = TypeVar("P", bound=Part)
-
-
-def validated(kind: type[P], data: Any, name: object, context: Any = None) -> P:
+def validated[P: Part](kind: type[P], data: Any, name: object, context: Any = None) -> P:
     try:
         return kind.model_validate(data, context=context)
     except pydantic.ValidationError as error:

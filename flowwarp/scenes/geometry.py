@@ -5,7 +5,7 @@ In the image a pixel's corner is at a whole number; on a grid, its centre is.
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from flowwarp.media.arrays import Array
 from flowwarp.media.images import Crop
 
-Box: TypeAlias = tuple[slice, slice]  # rows and columns of a grid
+type Box = tuple[slice, slice]  # rows and columns of a grid
 
 
 def shift(x: float, y: float) -> Array:

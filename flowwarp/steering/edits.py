@@ -1,7 +1,7 @@
 """What an edit is: a change to the latents that is made before each step of a sampler."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -18,4 +18,4 @@ class Level(NamedTuple):
 
 # Takes float32 [B, T', C, h, w] latents, the index of the coming step, and the level that they are
 # at. It is called once more after the last step, with no level. Edits compose by taking turns.
-Edit: TypeAlias = Callable[[Tensor, int, Level | None], Tensor]
+type Edit = Callable[[Tensor, int, Level | None], Tensor]

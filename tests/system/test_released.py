@@ -15,7 +15,9 @@ from flowwarp.diffusion import load_lora, load_pipeline
 
 @pytest.fixture(autouse=True)
 def _in_a_copy(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("released") / "1535964", tmp_path / "copy"))
+    monkeypatch.chdir(
+        shutil.copytree(Path(__file__).with_name("released") / "1535964", tmp_path / "copy")
+    )
 
 
 def test_a_noise_file_is_what_its_settings_still_give():
@@ -38,7 +40,10 @@ def test_go_with_the_flows_folder_opens_with_its_record():
 
 
 def test_a_warpers_state_loads():
-    state, warper = safetensors.torch.load_file("warper.safetensors"), flowwarp.NoiseWarper(4, 16, 16)
+    state, warper = (
+        safetensors.torch.load_file("warper.safetensors"),
+        flowwarp.NoiseWarper(4, 16, 16),
+    )
     warper.load_state_dict(state)
     torch.testing.assert_close(warper.state_dict(), state, rtol=0, atol=0)
 

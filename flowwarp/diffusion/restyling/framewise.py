@@ -4,7 +4,7 @@ import functools
 import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,7 +26,7 @@ from flowwarp.noise.seeds import choose_seed, named_seed
 from flowwarp.noise.warper import NoiseWarper
 from flowwarp.spec import GRID
 
-FrameArguments: TypeAlias = Callable[[int, Any], Mapping[str, Any]]
+type FrameArguments = Callable[[int, Any], Mapping[str, Any]]
 
 FIELD_SIDE = 512  # pixels; a smaller draw is pooled from a finer field, to follow slight motion
 FLOW_SIDE = 256  # a smaller frame's flow comes from more of the clip's pixels, if it has them

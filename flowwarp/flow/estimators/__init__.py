@@ -17,7 +17,7 @@ from flowwarp.spec import Size
 
 # Takes groups of frames, and gives the flows between each group's first and last frame as a batch.
 # They lie on any grid that is fine enough for noise of the given size.
-Estimate: TypeAlias = Callable[[Sequence[Sequence[Frame]], Size], FlowPair]
+type Estimate = Callable[[Sequence[Sequence[Frame]], Size], FlowPair]
 
 STILL_THRESHOLD = 2.0  # grey levels
 

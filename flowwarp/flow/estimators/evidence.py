@@ -89,7 +89,7 @@ def regions_holding(mask: Array, seeds: Array) -> Array:
     count, _ = cv2.connectedComponents(mask.view(np.uint8), labels, connectivity=4)
     kept = np.zeros(count, bool)
     kept[labels[seeds & mask]] = True
-    return kept.take(labels)
+    return np.asarray(kept.take(labels))
 
 
 def fit_camera(flow: Array, grid: Array) -> Array:

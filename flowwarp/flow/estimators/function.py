@@ -1,7 +1,7 @@
 """Flow from a function that the user supplies."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from flowwarp.media.arrays import as_tensor
 from flowwarp.media.images import Frame, on_device
 
 # A user's: two uint8 [3, H, W] frames to the [2, h, w] flow from the first to the second.
-FlowFunction: TypeAlias = Callable[[Tensor, Tensor], Any]
+type FlowFunction = Callable[[Tensor, Tensor], Any]
 
 
 def ask_function(
