@@ -9,7 +9,7 @@ VIDEO ?= demo/sample.mp4
 # The shell reads the name from its environment, so it may hold any character.
 export FLOWWARP_DEMO_VIDEO := $(value VIDEO)
 
-.PHONY: demo tiny tiny-keyframes tiny-scenes test test-long lint bench bench-commands table1 bench-docs gpu-check
+.PHONY: demo tiny tiny-keyframes tiny-scenes test test-long lint bench bench-commands table1 docs bench-docs gpu-check
 
 demo: $(INSTALLED) $(if $(filter file,$(origin VIDEO)),demo/sample.mp4)
 	mkdir -p demo
@@ -50,6 +50,9 @@ table1:
 
 bench-commands:
 	$(MAKE) bench BENCH="bench/test_cold.py bench/test_files.py::test_stages bench/test_scenes.py bench/test_diffusion.py"
+
+docs: $(INSTALLED)
+	$(BIN)/python docs/tables.py
 
 bench-docs: $(INSTALLED)
 	$(BIN)/python bench/report.py

@@ -18,6 +18,7 @@ from flowwarp.media.excerpt import Excerpt, Footage
 from flowwarp.media.files import PathLike
 from flowwarp.motion.base import Motion
 from flowwarp.motion.chained import record
+from flowwarp.motion.file import load_motion_settings
 from flowwarp.noise import gwtf
 from flowwarp.noise.degradation import check_degradation, degrade_in_place
 from flowwarp.noise.file import gwtf_array, load_noise, load_noise_settings
@@ -142,7 +143,10 @@ class Request(Settings):
         if source.kind == "nothing":
             return Guidance(family.footage(source.excerpt))
         motion = source.open(spec := family.spec)
-        footage = family.footage(source.excerpt.shaped(motion.size, motion.num_frames))
+        excerpt = source.excerpt.shaped(motion.size, motion.num_frames)
+        if source.path and source.kind == "motion" and not excerpt.fps:
+            excerpt = excerpt.but(fps=load_motion_settings(source.path).get("fps"))
+        footage = family.footage(excerpt)
         options = WarpOptions(degradation=gamma, reduction=reduction or "nearest")
         plan, flows = Plan(spec, motion.size, motion.num_frames, options), None
         if keeps_flows:

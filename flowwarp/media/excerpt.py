@@ -24,10 +24,11 @@ class Excerpt(Settings):
     """The part of a source to use. A field that is None leaves the choice to the model."""
 
     size: Annotated[Size, BeforeValidator(check_size)] | None = None
-    """The height and width to fit frames to. The default is the model's."""
+    """The height and width to fit frames to. The default is the model's, but a motion file
+    keeps its own."""
     num_frames: Annotated[int, BeforeValidator(check_num_frames)] | None = None
-    """How many frames to take. The default is the model's, or the own length of a scene or a motion
-    file."""
+    """How many frames to take. The default is the model's, but a scene or a motion file keeps
+    its own number."""
     start: float = Field(default=0.0, ge=0, allow_inf_nan=False)
     """How many seconds of the clip to skip."""
     duration: float | None = Field(default=None, gt=0)

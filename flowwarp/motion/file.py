@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 
-import safetensors.torch
 import torch
 from torch import Tensor
 
@@ -115,7 +114,11 @@ def motion_from_tensors(tensors: Mapping[str, Tensor]) -> Motion:
 
 
 def checksum(tensors: Mapping[str, Tensor]) -> str:
-    return str(zlib.crc32(safetensors.torch.save(dict(tensors))))
+    return str(
+        zlib.crc32(
+            b"".join(bytes(tensors[n].flatten().view(torch.uint8).numpy()) for n in sorted(tensors))
+        )
+    )
 
 
 def save_motion(

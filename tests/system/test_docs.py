@@ -1,14 +1,17 @@
 """The Python and the commands in the README and the manual run, and their links lead somewhere."""
 
+import contextlib
 import re
 import shlex
 import shutil
 import socketserver
 from pathlib import Path
 
+import click
 import cv2
 import numpy as np
 import pytest
+import tables
 from samples import panning, write_clip
 from tiny_pipelines import lora_file, text_to_image, wan
 
@@ -16,12 +19,22 @@ import flowwarp.scenes
 from flowwarp.cli import COMMANDS, commands, main
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 def blocks(page, language):
     return re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text(encoding="utf-8"))
+
+
+def commands_in(script):
+    lines = (shlex.split(line, comments=True) for line in script.replace("\\\n", " ").splitlines())
+    return [words[words.index("flowwarp") + 1 :] for words in lines if "flowwarp" in words]
+
+
+def parse(name, *flags):
+    """Checks the flags' names, types, choices and ranges, and that none is missing."""
+    commands.get_command(None, name).make_context(name, [f.replace("cuda", "cpu") for f in flags])
 
 
 @pytest.fixture
@@ -50,22 +63,47 @@ def _readers_files(page, tmp_path, monkeypatch):
 @each_page
 @pytest.mark.usefixtures("_readers_files")
 def test_its_code_runs(page):
-    """A command that names a model on the Hub, or a GPU, has only its flags checked."""
+    """A command that names a model on the Hub, or a GPU, is left to the next test."""
     for text in blocks(page, "json"):
         Path("scene.json").write_text(text)
         assert flowwarp.warp_scene("scene.json", size=(32, 48)).isfinite().all()
-    for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
-        if "flowwarp" not in (words := shlex.split(line, comments=True)):
-            continue
-        name, *flags = words[words.index("flowwarp") + 1 :]
-        if re.search(r"--model \S+/|cuda", line):
-            commands.get_command(None, name).make_parser(
-                commands.make_context("", [name])
-            ).parse_args(flags)
-        else:
-            main([name, *flags])
+    for words in commands_in("".join(blocks(page, "sh"))):
+        if not re.search(r"--model \S+/|cuda", " ".join(words)):
+            main(words)
     for code in blocks(page, "python"):
         exec(code, {})
+
+
+@each_page
+def test_the_real_parser_takes_its_commands_and_knows_its_flags(page):
+    text = page.read_text(encoding="utf-8")
+    for words in commands_in("".join(blocks(page, "sh"))):
+        parse(*words)
+    # A command within a sentence may leave out what it requires.
+    inline = re.findall(r"(?<!`)`([^`\n]+)`", text)
+    for words in commands_in(
+        "\n".join(span for span in inline if re.match(r"flowwarp [a-z]", span))
+    ):
+        with contextlib.suppress(click.MissingParameter):
+            parse(*words)
+    if page.name != "performance.md":  # whose flags are the benchmarks'
+        every = (param for name in COMMANDS for param in commands.get_command(None, name).params)
+        known = {flag for param in every for flag in param.opts + param.secondary_opts}
+        named = {span.split()[0] for span in inline if span.startswith("--")}
+        assert named <= known | {"--help", "--no-build-isolation"}
+
+
+@pytest.mark.parametrize("flags", ["--task dance", "--size big", "--steps 0", "--no-such-flag"])
+def test_the_parser_would_notice_a_wrong_command(flags):
+    with pytest.raises(click.UsageError):
+        parse("generate", *f"--model a/b --prompt p -o o.mp4 {flags}".split())
+
+
+def test_the_tables_are_those_of_the_code():
+    """`make docs` rewrites them."""
+    assert [
+        path.name for path, text in tables.pages().items() if path.read_text("utf-8") != text
+    ] == []
 
 
 @each_page
