@@ -58,7 +58,7 @@ def fail(message: object, status: int = 1) -> NoReturn:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Runs a command. Each warning or error is one line."""
+    """Runs a command, and prints each warning or error as one line."""
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: report("warning", message)
         try:

@@ -10,7 +10,7 @@ import torch
 from flowwarp.kernels import backends
 from flowwarp.version import __version__
 
-# Distribution, and what its absence means.
+# Each package to look for, with the note that is shown if it is missing.
 PACKAGES = {
     "torch": "required",
     "numpy": "required",
@@ -85,7 +85,7 @@ def backend_states() -> dict[str, str]:
 
 @click.command()
 def doctor() -> None:
-    """Show versions, build facts and backends, and how to get a missing one."""
+    """Show the versions, build details and backends, and how to get a missing backend."""
     formatter = click.HelpFormatter(max_width=100)
     sections = {"Versions": versions(), "Build": build_facts(), "Backends": backend_states()}
     for title, rows in sections.items():

@@ -27,20 +27,27 @@ MODELS = {"cogvideox": ("THUDM/CogVideoX-5b-I2V", "I2V5B_final_i38800_nearest")}
 
 @click.command()
 @click.argument("source", type=options.FILE)
-@click.option("-o", "--output", type=options.FILE, help="For an image. Default: scene.json.")
+@click.option(
+    "-o",
+    "--output",
+    type=options.FILE,
+    help="The scene file to write when SOURCE is an image. The default is scene.json.",
+)
 @options.preset_option
 @options.options_of(Excerpt, "size")
 @options.options_of(Source, "depth", "inverse_depth", "depth_model")
-@click.option("--seed", default=0, help="Of the noise that is shown.")
+@click.option("--seed", default=0, help="The seed of the noise that the editor shows.")
 @click.option(
-    "--port", type=click.IntRange(0, 65535), help=f"Default: {USUAL_PORT}, if it is free."
+    "--port",
+    type=click.IntRange(0, 65535),
+    help=f"The port to listen on. The default is {USUAL_PORT}, or any free port if that is taken.",
 )
 def edit(
     source: Path, output: Path | None, model: str, seed: int, port: int | None, **flags: Any
 ) -> None:
     """Cut out and drag parts of an image, and move the camera, in a browser.
 
-    SOURCE is an image, or a scene to go on with.
+    SOURCE is an image, or a scene file to continue editing.
     """
     given, spec = Source.of(source, **flags), PRESETS[model]
     size, frames, _ = given.excerpt.footage(spec)
@@ -48,7 +55,7 @@ def edit(
     path, scene = scene_for(source, output, frames)
     scene = given.applied_to(scene)
     if scene.image is None:
-        raise ValueError(f"{source}: it has no image to draw on")
+        raise ValueError(f"{source}: the scene has no image to draw on")
     if given.depth_model:
         np.save(content := io.BytesIO(), estimate_depth(scene.image, given.depth_model))
         estimated = keep_beside(path, content.getvalue(), ".npy")
@@ -66,18 +73,23 @@ def edit(
         server, address = listen(*parts, 0)
     click.echo(f"Editing {path}. Open {address}")
     click.echo(
-        f"From another machine, first: ssh -L {server.port}:127.0.0.1:{server.port} THIS-ONE"
+        f"From another machine, first run: ssh -L {server.port}:127.0.0.1:{server.port} THIS-ONE"
     )
-    click.echo("Ctrl-C stops it.")
+    click.echo("Ctrl-C stops the editor.")
     with server, contextlib.suppress(KeyboardInterrupt):
         server.serve_forever()
 
 
 def scene_for(source: Path, output: Path | None, frames: int) -> tuple[Path, Scene]:
-    """Where to save, and what to start from. An image's earlier scene is gone on with."""
+    """Returns the path to save to and the scene to start from.
+
+    If the output already holds a scene of the same image, editing continues from that scene.
+    """
     if source.suffix.lower() == ".json":
         if output:
-            raise click.UsageError("a scene is saved where it is; copy it first to keep it")
+            raise click.UsageError(
+                "a scene is saved where it is, so leave out -o; to keep the original, copy it first"
+            )
         return source, Scene.load(source)
     path = output or Path("scene.json")
     if path.suffix.lower() != ".json":

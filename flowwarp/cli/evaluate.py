@@ -39,25 +39,41 @@ MEANINGS = {
 @click.command()
 @click.argument("result", type=options.FILE)
 @click.option(
-    "--motion", type=options.FILE, help="The clip, scene, flows or motion file to follow."
+    "--motion",
+    type=options.FILE,
+    help="The clip, scene, flows or motion file that RESULT should follow.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of a table.")
 @click.option(
-    "--model", type=click.Choice(list(PRESETS)), help="Default: the noise file's, or cogvideox."
+    "--model",
+    type=click.Choice(list(PRESETS)),
+    help="The model that RESULT is for. The default is the one that a noise file records, "
+    "or else cogvideox.",
 )
-@click.option("--lpips", type=click.Choice(LPIPS_NETWORKS), help="Add LPIPS. It downloads weights.")
-@click.option("--clip-model", help="Add CLIP's scores, from this folder or Hub name.")
-@click.option("--prompt", help="What the video should show, for CLIP.")
+@click.option(
+    "--lpips",
+    type=click.Choice(LPIPS_NETWORKS),
+    help="Add the LPIPS score, using this network. Its weights are downloaded on first use.",
+)
+@click.option(
+    "--clip-model", help="Add CLIP scores, using the model in this folder or of this Hub name."
+)
+@click.option("--prompt", help="The text that CLIP compares the video with.")
 @options.options_of(Excerpt, "start", "duration", "fps", "whole_clip")
 @options.options_of(Estimator)
 @options.options_of(Source)
-@click.option("--device", default="cpu", callback=options.parse_device, help="For the networks.")
+@click.option(
+    "--device",
+    default="cpu",
+    callback=options.parse_device,
+    help="The device that runs RAFT, LPIPS and CLIP, such as cuda.",
+)
 @click.pass_context
 def evaluate(context: click.Context, /, result: Path, as_json: bool, **flags: Any) -> None:
     """Score noise for whiteness and motion, or a generated video against its driving motion.
 
-    RESULT is a noise file, a video or a folder of images. Give --motion the flags that it was
-    generated with; a noise file records those that are not files.
+    RESULT is a noise file, a video or a folder of images. With --motion, repeat the flags that
+    RESULT was generated with. A noise file records its flags, except those that name files.
     """
     given = (n for n in flags if context.get_parameter_source(n) != ParameterSource.DEFAULT)
     scores = evaluation.evaluate(result, **{name: flags[name] for name in given})

@@ -21,14 +21,21 @@ from flowwarp.diffusion.training.recipe import Recipe
     "--data",
     type=FILE,
     required=True,
-    help="A folder of clips with a .txt beside each, or a CSV or JSON Lines manifest.",
+    help="A folder of clips with a .txt caption beside each, or a CSV or JSON Lines manifest.",
 )
-@click.option("-o", "--output", type=FILE, required=True, help="The folder to write, or resume.")
+@click.option(
+    "-o",
+    "--output",
+    type=FILE,
+    required=True,
+    help="The folder to write the run to. If it holds an earlier run, that run is resumed.",
+)
 @options_of(Recipe)
 def finetune(model: str, data: Path, output: Path, **settings: Any) -> None:
     """Train a LoRA so that a video model follows warped noise.
 
-    Run it again to resume. For several GPUs: accelerate launch -m flowwarp finetune ...
+    Run the same command again to resume. To train on several GPUs, start it with
+    `accelerate launch -m flowwarp finetune ...`.
     """
     hide_loading_bars_from_logs()
     loop.finetune(model, data, output, report=click.echo, **settings)

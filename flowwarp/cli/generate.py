@@ -22,7 +22,7 @@ def parse_keyframes(_context: object, _option: object, texts: tuple[str, ...]) -
             raise click.BadParameter(f"expected FRAME=IMAGE, such as 0=first.png, got {text!r}")
         if int(match[1]) in keyframes:
             raise click.BadParameter(f"frame {match[1]} has two images")
-        keyframes[int(match[1])] = Path(match[2]).expanduser()  # no shell does that after "0="
+        keyframes[int(match[1])] = Path(match[2]).expanduser()  # no shell expands ~ after "0="
     return keyframes
 
 
@@ -33,8 +33,8 @@ def parse_keyframes(_context: object, _option: object, texts: tuple[str, ...]) -
 @click.option(
     "--motion",
     type=options.FILE,
-    help="What to follow: a clip, a scene, flows, a motion file, a noise file or "
-    "Go-with-the-Flow's folder.",
+    help="The motion to follow: a clip, a scene, flows, a motion file, a noise file or "
+    "a Go-with-the-Flow output folder.",
 )
 @click.option(
     "--keyframe",
@@ -59,7 +59,8 @@ def parse_keyframes(_context: object, _option: object, texts: tuple[str, ...]) -
     "--true-guidance",
     "true_cfg_scale",
     type=float,
-    help="HunyuanVideo needs this to be over 1 to heed a negative prompt.",
+    help="The scale of true classifier-free guidance. HunyuanVideo ignores a negative prompt "
+    "unless this is over 1.",
 )
 @options.sampling_options
 @options.options_of(Placement)

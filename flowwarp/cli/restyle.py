@@ -29,7 +29,9 @@ FOLDER_FPS = 24
 @options.video_output_option
 @click.option("--prompt", help="What each frame should show.")
 @click.option(
-    "--strength", type=float, help="How much to redraw, up to 1. The default is the pipeline's."
+    "--strength",
+    type=float,
+    help="How much of each frame to redraw, over 0 and up to 1. The default is the pipeline's.",
 )
 @click.option(
     "--size",
@@ -60,7 +62,7 @@ def restyle(
     own_rate = clip.seconds and (clip.count - 1) / clip.seconds
     rate = check_fps((own_rate or FOLDER_FPS) if fps is None else fps)
     if any(side % 2 for side in own["size"] or ()):
-        raise click.UsageError("--size must be even, because H.264 needs that")
+        raise click.UsageError("--size must be even, because H.264 needs an even height and width")
     arguments = {name: value for name, value in flags.items() if value is not None}
     ImageModel.check_arguments(image_pipeline_for(model), arguments, has_conditions=False)
 

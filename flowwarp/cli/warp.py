@@ -1,4 +1,4 @@
-"""`flowwarp warp`: motion becomes a noise file, or a folder of videos a folder of them."""
+"""`flowwarp warp`: make a noise file from a motion, or one for each video in a folder."""
 
 import collections
 import os
@@ -49,8 +49,14 @@ PERCENT = 100
 @preset_option
 @source_options
 @options_of(WarpOptions)
-@click.option("--seed", type=int, help="The default is a random seed, which the file records.")
-@click.option("--device", default="cpu", callback=parse_device, help="Where to warp, such as cuda.")
+@click.option(
+    "--seed",
+    type=int,
+    help="The seed of the noise. The default is a random seed, which the file records.",
+)
+@click.option(
+    "--device", default="cpu", callback=parse_device, help="The device to warp on, such as cuda."
+)
 @click.option(
     "--workers",
     type=click.IntRange(0),
@@ -80,14 +86,15 @@ def warp(
     is_file = output.suffix.lower() == ".safetensors"
     if source and source.is_dir() and not is_file and find_clips(source):
         if preview:
-            raise click.UsageError("--preview shows one clip, not a folder of them")
+            raise click.UsageError("--preview shows one clip, not a folder of clips")
         return warp_dataset(Precomputation(job, source, output, seed), workers)
     if format == "gwtf" and is_file:
         raise click.UsageError(f"{output}: --format gwtf writes a folder")
     if format != "gwtf" and not is_file:
         if source and source.is_dir():
             raise click.UsageError(
-                f"{source}: it holds no videos. For images or flows, name a .safetensors output"
+                f"{source}: the folder holds no videos. If it holds images or flows, name a "
+                ".safetensors output"
             )
         if not output.is_dir():
             check_output(output, source)
