@@ -1,4 +1,4 @@
-"""What flowwarp must know of a family of video models. `families/` has a file for each.
+"""The base class of the adapters in `families/`, which has one for each family of video models.
 
 Outside an adapter, latents and noise are float32 [B, T', C, h, w], and frames are uint8
 [B, T, 3, H, W].
@@ -21,16 +21,19 @@ from flowwarp.media.excerpt import Excerpt, Footage
 from flowwarp.spec import LatentSpec, batch_of, to_layout
 
 type Conditions = dict[str, Tensor]  # each has a leading batch axis
-type StepEdit = Callable[[Tensor, int], Tensor]  # of the pipeline's latents, after a step
+type StepEdit = Callable[[Tensor, int], Tensor]  # edits the pipeline's latents after a step
 
 
 def as_pillow(images: Tensor) -> list[Any]:
-    """Of uint8 [B, 3, H, W]."""
+    """Converts uint8 [B, 3, H, W] images to a list of Pillow images."""
     return [Image.fromarray(image) for image in images.movedim(1, -1).cpu().numpy()]
 
 
 def converted(scheduler: Any, kind: Any, **changes: Any) -> Any:
-    """A `kind` with the scheduler's settings, where it has them. from_config warns of the rest."""
+    """Builds a scheduler of class `kind` from those of `scheduler`'s settings that it accepts.
+
+    diffusers' `from_config` would warn about the other settings.
+    """
     names = inspect.signature(kind).parameters
     return kind(**{name: v for name, v in scheduler.config.items() if name in names} | changes)
 
@@ -48,7 +51,7 @@ class Family(ABC):
     casts_latents: ClassVar[bool] = True  # if not, `latents=` must have the denoiser's dtype
 
     def __init__(self, pipe: Any, denoiser: str | None = None) -> None:
-        """`denoiser` names the component to work on, for a model that has several."""
+        """Wraps `pipe`. If the model has several denoisers, `denoiser` names the one to use."""
         present = [name for name in self.denoisers if getattr(pipe, name, None) is not None]
         if denoiser not in (None, *present):
             raise ValueError(f"this model has no {denoiser}, only {' and '.join(present)}")
@@ -58,13 +61,12 @@ class Family(ABC):
         self.parameters = inspect.signature(pipe.__call__).parameters
         self.takes_image = "image" in self.parameters
         self.spec = self.read_spec()
-        self.fps = (
-            Excerpt().footage(self.spec).fps
-        )  # of the clips at hand, for a model that is told it
+        # The frame rate of the clips in use, for models that take it as an input.
+        self.fps = Excerpt().footage(self.spec).fps
 
     @classmethod
     def serves_both(cls, index: Mapping[str, Any]) -> bool:
-        """Whether the weights that have this model_index.json work with and without an image."""
+        """Says whether the model with this model_index.json works with and without an image."""
         return False
 
     # Shapes.
@@ -74,7 +76,7 @@ class Family(ABC):
 
     @property
     def patch(self) -> int:
-        """Latent cells along a side of one token."""
+        """The number of latent cells along each side of a token."""
         return 1
 
     def check_shape(self, size: tuple[int, int], num_frames: int) -> None:
@@ -88,7 +90,7 @@ class Family(ABC):
         return footage
 
     def video_shape(self, noise: Tensor) -> tuple[tuple[int, int], int]:
-        """The size and length of the video that comes of this noise, if the model can make it."""
+        """Returns the video size and frame count for `noise`, or raises if they are invalid."""
         size, num_frames = self.spec.video_shape(batch_of(noise, self.spec))
         self.check_shape(size, num_frames)
         return size, num_frames
@@ -96,12 +98,12 @@ class Family(ABC):
     # Sampling.
 
     def starting_latents(self, noise: Tensor, images: Tensor | None) -> Tensor:
-        """What the pipeline's `latents=` takes."""
+        """Converts noise to the layout and dtype that the pipeline's `latents=` takes."""
         dtype = torch.float32 if self.casts_latents else self.denoiser.dtype
         return to_layout(noise, self.spec).to(dtype)
 
     def edit_after_steps(self, arguments: dict[str, Any], edit: StepEdit) -> None:
-        """Adds a callback to the pipeline's arguments, to run after any that they have."""
+        """Adds a callback to `arguments` that applies `edit` after any existing callback."""
         theirs, names = arguments.get("callback_on_step_end"), "callback_on_step_end_tensor_inputs"
 
         def callback(pipe: Any, step: int, timestep: Any, tensors: dict[str, Any]) -> Any:
@@ -112,11 +114,11 @@ class Family(ABC):
         arguments.update({"callback_on_step_end": callback, names: list({*wanted, "latents"})})
 
     def rate_arguments(self) -> dict[str, Any]:
-        """What tells the pipeline the frame rate, if it asks."""
+        """Returns the arguments that pass the frame rate, if the pipeline takes one."""
         return {}
 
     def plain_scheduler(self) -> Any:
-        """One like the pipeline's that adds no noise of its own."""
+        """Returns a scheduler like the pipeline's that adds no noise of its own."""
         from diffusers import FlowMatchEulerDiscreteScheduler
 
         changes = {"shift": self.shift, "stochastic_sampling": False}
@@ -141,13 +143,13 @@ class Family(ABC):
 
     @property
     def device(self) -> torch.device:
-        """Where the VAE computes, even while it is offloaded."""
+        """The device that the VAE computes on, even while it is offloaded."""
         from diffusers.utils.torch_utils import get_module_execution_device
 
         return torch.device(get_module_execution_device(self.pipe.vae))
 
     def pixels(self, frames: Tensor) -> Tensor:
-        """In [-1, 1], as the VAE takes them."""
+        """Scales uint8 frames to [-1, 1], on the VAE's device and in its dtype."""
         return (frames.to(self.device) / 127.5 - 1).to(self.pipe.vae.dtype)
 
     def run_vae(self, frames: Tensor) -> Tensor:
@@ -159,7 +161,7 @@ class Family(ABC):
 
     @torch.no_grad()
     def encode(self, frames: Tensor) -> Tensor:
-        """Clean latents, on the scale that the denoiser works in."""
+        """Encodes frames as clean latents, on the scale that the denoiser works in."""
         return self.normalise(self.run_vae(frames).float())
 
     def noising(self, latents: Tensor) -> Noising:
@@ -175,13 +177,13 @@ class Family(ABC):
         return torch.cat([first, latents[:, 1:]], 1)
 
     def text_options(self) -> dict[str, Any]:
-        """For `encode_prompt`, whose own default length is not always the pipeline's."""
+        """Returns options for `encode_prompt`, whose default length may not be the pipeline's."""
         length = self.parameters["max_sequence_length"].default
         return {"max_sequence_length": length, "device": self.device}
 
     @abstractmethod
     def condition(self, captions: list[str], images: Tensor, latents: Tensor) -> Conditions:
-        """Runs the encoders on the captions and first frames. `latents` gives only a shape.
+        """Runs the encoders on the captions and first frames. Only `latents`' shape is used.
 
         The entry "channels", if there is one, is joined to the noisy latents. The others are
         arguments of the denoiser.
@@ -198,7 +200,7 @@ class Family(ABC):
 
     @torch.no_grad()
     def prepare(self, frames: Tensor, captions: list[str]) -> tuple[Tensor, Conditions]:
-        """Does all of a training step that needs no noise and no denoiser, so it can be cached."""
+        """Runs the part of a training step that needs no noise or denoiser, and can be cached."""
         clean = self.encode(frames)
         conditions = self.condition(captions, frames[:, 0], clean)
         if self.holds_first_latent:
@@ -208,7 +210,10 @@ class Family(ABC):
     def loss(
         self, model: Any, clean: Tensor, conditions: Conditions, noise: Tensor, quantiles: Tensor
     ) -> Tensor:
-        """`model` is the denoiser, wrapped or not. `quantiles` choose each item's timestep."""
+        """Computes the denoising loss of a batch.
+
+        `model` is the denoiser, or a wrapper around it. `quantiles` choose each item's timestep.
+        """
         noising, conditions = self.noising(clean), dict(conditions)
         timesteps = noising.timesteps(quantiles).to(clean.device)
         noisy, target = noising.apply(clean, noise.to(clean), timesteps)

@@ -1,4 +1,4 @@
-"""A pipeline from a folder or the Hugging Face Hub: whole, or as a skeleton with no weights."""
+"""Loading a pipeline from a folder or the Hugging Face Hub, with or without its weights."""
 
 import importlib.util
 import inspect
@@ -23,7 +23,10 @@ DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
 def require_libraries() -> None:
     if missing := [name for name in LIBRARIES if not importlib.util.find_spec(name)]:
-        raise ImportError(f"this needs {', '.join(missing)}: pip install 'flowwarp[diffusion]'")
+        raise ImportError(
+            f"running a diffusion model needs {', '.join(missing)}: "
+            "pip install 'flowwarp[diffusion]'"
+        )
 
 
 def read_index(model: PathLike) -> dict[str, Any]:
@@ -31,14 +34,16 @@ def read_index(model: PathLike) -> dict[str, Any]:
     import diffusers
 
     if Path(model).exists() and not Path(model, "model_index.json").is_file():
-        raise ValueError(f"{model}: not a diffusers pipeline's folder, with model_index.json")
+        raise ValueError(
+            f"{model}: not a diffusers pipeline's folder, since it has no model_index.json"
+        )
     if not Path(model).exists() and not re.fullmatch(r"\w[^/]*(/[^/]+)?", os.fspath(model)):
         raise FileNotFoundError(f"{model}: no such folder")  # nor can it be a Hub name
     return dict(diffusers.DiffusionPipeline.load_config(os.fspath(model)))
 
 
 class Pretrained:
-    """Where a model is, and the pipeline that it calls for. Only its index has been read."""
+    """A model's location and pipeline class, found by reading only its model_index.json."""
 
     def __init__(
         self,
@@ -47,7 +52,10 @@ class Pretrained:
         motion_adapter: PathLike | None,
         prefer_image: bool = False,
     ) -> None:
-        """`image` asks for image-to-video; `prefer_image`, if the weights work either way."""
+        """Chooses the pipeline class.
+
+        `image` requires image-to-video. `prefer_image` chooses it if the weights work either way.
+        """
         self.model, self.index = os.fspath(model), read_index(model)
         self.motion_adapter = motion_adapter and os.fspath(motion_adapter)
         name = AnimateDiff.text_to_video if motion_adapter else str(self.index.get("_class_name"))
@@ -64,13 +72,16 @@ class Pretrained:
             name = kind.image_to_video if image or prefer_image else kind.text_to_video
         if image and name != kind.image_to_video:
             raise ValueError(
-                f"{model}: it is a text-to-video model, and takes no image but a keyframe"
+                f"{model}: a text-to-video model takes no image; pass the image as a keyframe"
             )
         self.family: type[Family] = kind
         self.pipeline = getattr(importlib.import_module("diffusers"), name)
 
     def part_skeleton(self, name: str) -> Any:
-        """A model with no weights, a scheduler or a setting. None for a tokenizer and the like."""
+        """Builds one component from its config: a model without weights, or a scheduler.
+
+        A plain setting is returned as it is. Tokenizers and similar components give None.
+        """
         entry = self.index.get(name)
         if not isinstance(entry, list | tuple):
             return entry
@@ -86,7 +97,7 @@ class Pretrained:
         return None
 
     def skeleton(self) -> Any:
-        """A pipeline that can tell its shapes and try a LoRA. It reads nothing but configs."""
+        """Builds the pipeline from its configs alone, to check shapes and try a LoRA."""
         from diffusers import MotionAdapter
 
         wanted = inspect.signature(self.pipeline).parameters.items()
@@ -148,7 +159,8 @@ def load_pipeline(
 
     Args:
         model: a pipeline's folder, or its name on the Hugging Face Hub.
-        image: choose image-to-video, for weights that work either way: LTX-Video, Wan 2.2 TI2V.
-        motion_adapter: makes AnimateDiff of a Stable Diffusion `model`.
+        image: load the image-to-video pipeline, for weights that work with and without an image
+            (LTX-Video and Wan 2.2 TI2V).
+        motion_adapter: a motion adapter, which turns a Stable Diffusion `model` into AnimateDiff.
     """
     return Pretrained(model, image, motion_adapter).load(dtype)

@@ -1,4 +1,4 @@
-"""Finding a LoRA, and loading it so that it surely takes effect."""
+"""Finding a LoRA, loading it, and checking that it takes effect."""
 
 import warnings
 from pathlib import Path
@@ -13,8 +13,8 @@ from flowwarp.noise.latents import Reduction
 
 FILE_NAME = "pytorch_lora_weights.safetensors"  # what diffusers looks for in a folder
 RELEASED_REPOSITORY, RELEASED_SUFFIX = "Eyeline-Research/Go-with-the-Flow", "_lora_weights"
-# Go-with-the-Flow's, with the reduction that each was last trained with, going by the names of
-# its training runs. The 2B one's is unknown, and their script uses "nearest".
+# Go-with-the-Flow's LoRAs, each with the reduction that it was last trained with, judging by the
+# names of its training runs. The 2B LoRA's is unknown, so it gets "nearest", as in their script.
 RELEASED: dict[str, Reduction] = {
     "I2V5B_final_i38800_nearest": "nearest",
     "I2V5B_final_i30000": "blend_norm",
@@ -33,7 +33,11 @@ class Lora(NamedTuple):
 
 
 def find_lora(source: PathLike) -> Lora:
-    """A file, a folder that `finetune` wrote, or the name of one that Go-with-the-Flow released."""
+    """Finds a LoRA and reads how it was trained.
+
+    `source` is a file, a folder that `finetune` wrote, or the name of a LoRA that Go-with-the-Flow
+    released, which is downloaded.
+    """
     path = Path(source)
     name = path.name.removesuffix(".safetensors").removesuffix(RELEASED_SUFFIX)
     if path.is_dir():
@@ -62,10 +66,11 @@ def load_lora(
     Args:
         source: a .safetensors file, a folder that `finetune` wrote, or the name of a LoRA that
             Go-with-the-Flow released, which is downloaded.
-        denoiser: "transformer_2" for Wan 2.2's low-noise one. `finetune`'s files say which.
+        denoiser: the component to load into, such as "transformer_2", Wan 2.2's low-noise
+            transformer. Files that `finetune` wrote record this themselves.
 
     Returns:
-        Its `path`, and the `reduction` to warp with, or None if the file does not tell.
+        The LoRA's `path`, and the `reduction` to warp with, which is None if it is unknown.
     """
     from peft.tuners.lora import LoraLayer
 
@@ -81,7 +86,8 @@ def load_lora(
     name = next(name for n in range(len(taken) + 1) if (name := f"flowwarp_{n}") not in taken)
     try:
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Already found a `peft_config`")  # several are meant
+            # Loading several LoRAs is intended.
+            warnings.filterwarnings("ignore", "Already found a `peft_config`")
             family.load_lora_weights(lora.path, name)
     except (RuntimeError, ValueError, KeyError, IndexError) as error:
         cause = " ".join(str(error).split())[:300]
@@ -92,12 +98,14 @@ def load_lora(
             f"{lora.path}: none of its weights belong to this model's {family.denoiser_name}; "
             f"their names should start with '{family.denoisers[0]}.'"
         )
-    # A layer is made with no weights, and keeps none if the file's have other names.
+    # A LoRA layer starts without weights, and stays empty if the file names them differently.
     real = [layer for layer in added if name in layer.lora_B and not layer.weight.is_meta]
     if any(layer.lora_B[name].weight.is_meta for layer in real):
         for layer in added:
             layer.delete_adapter(name)
-        raise ValueError(f"{lora.path}: its weights' names do not end as diffusers' do")
+        raise ValueError(
+            f"{lora.path}: its weights' names do not end as diffusers' do, so they cannot be loaded"
+        )
     for layer in layers():
         layer.set_adapter([*sorted(active), name])
         layer.set_scale(name, scale)

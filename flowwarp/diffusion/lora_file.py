@@ -1,4 +1,4 @@
-"""LoRA files, in diffusers' format, with flowwarp's own notes beside theirs in the header."""
+"""LoRA files in diffusers' format, with flowwarp's own notes added to the header."""
 
 import json
 from collections.abc import Mapping
@@ -21,7 +21,10 @@ def write_lora(
     settings: Mapping[str, Any],
     notes: Mapping[str, Any],
 ) -> None:
-    """`weights` and `settings` are peft's. diffusers loads only names that have the component's."""
+    """Writes peft's `weights` and `settings` as a LoRA file.
+
+    Each name is prefixed with `component`, because diffusers loads only names with that prefix.
+    """
     header = {
         "format": "pt",
         SETTINGS_KEY: json.dumps({f"{component}.{name}": v for name, v in settings.items()}),
@@ -38,7 +41,10 @@ def read_notes(path: Path) -> dict[str, Any]:
 
 
 def read_lora(path: Path, component: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """A component's weights, and settings for peft. Alpha is the rank unless the file says."""
+    """Reads one component's weights, and the settings that peft needs for them.
+
+    Alpha equals the rank unless the file says otherwise.
+    """
 
     def own(named: Mapping[str, Any]) -> dict[str, Any]:
         prefix = f"{component}."

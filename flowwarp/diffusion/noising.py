@@ -1,4 +1,4 @@
-"""The two ways that models are noised in training, and what they must then predict."""
+"""How training adds noise and what the model must predict, for diffusion and flow matching."""
 
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -13,14 +13,14 @@ FLOW_STEPS = 1000  # a flow model's timestep is this times its share of noise
 
 class Noising(Protocol):
     def timesteps(self, quantiles: Tensor) -> Tensor:
-        """Training's timesteps, from uniform draws in [0, 1). Noise rises with the draw."""
+        """Maps uniform draws in [0, 1) to training timesteps. A larger draw means more noise."""
 
     def apply(self, clean: Tensor, noise: Tensor, timesteps: Tensor) -> tuple[Tensor, Tensor]:
-        """The noisy latents and the target, for a timestep per item."""
+        """Returns the noisy latents and the training target, given one timestep per item."""
 
 
 def level_at(noising: Noising, timestep: Tensor) -> Level:
-    """Reads the two weights off the schedule, by noising a unit signal and a unit noise."""
+    """Finds the weights of signal and noise at a timestep, by noising a unit of each."""
     clean, noise = torch.eye(2, device="cpu")[:, None]
     return Level(*noising.apply(clean, noise, timestep.view(1))[0][0].tolist())
 
@@ -31,7 +31,10 @@ def per_item(values: Tensor, like: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class FlowMatching:
-    """Noise shares are logit-normal, then shifted as the sampler's are, and kept to `between`."""
+    """The noising of a flow-matching model.
+
+    The share of noise is logit-normal, shifted like the sampler's, and limited to `between`.
+    """
 
     shift: float
     between: tuple[float, float] = (0, 1)
@@ -48,7 +51,7 @@ class FlowMatching:
 
 @dataclass(frozen=True)
 class Diffusion:
-    """Whole timesteps, drawn evenly, on the schedule and with the target of a scheduler."""
+    """The noising of a diffusion model: uniform timesteps, and a scheduler's betas and target."""
 
     scheduler: Any
 

@@ -30,7 +30,10 @@ GAVE_NAN = "the model gave NaN; it may need a wider dtype, such as bfloat16"
 
 
 def fitted_images(images: Any, size: tuple[int, int]) -> Tensor:
-    """One image or several, as uint8 [B, 3, H, W], fitted as clips are. diffusers would stretch."""
+    """Loads one image or several as uint8 [B, 3, H, W], scaled and centre-cropped like clips.
+
+    diffusers would stretch them instead.
+    """
     several = isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
     frames = (
         read_image(Path(image)) if is_path(image) else Frames([image])[0]
@@ -63,19 +66,24 @@ def generate(
     Args:
         noise: [T', C, h, w] to start from, or a batch with an item for each video. It is used as it
             is, and sets the size and the number of frames.
-        keyframes: images by the video frame that they are to be; -1 is the last. They need a
-            text-to-video pipeline.
+        keyframes: a mapping from frame numbers to the images that those frames should show. Frame
+            -1 is the last. Keyframes need a text-to-video pipeline.
         flows: a `Motion`, or [T-1, 2, H, W] flows on any grid, for the keyframes to follow.
         flexti2v: how the keyframes steer the other frames.
         keep_scheduler: sample as the pipeline would, even if that washes the noise out.
-        arguments: the pipeline's own. Any image may also be a path, and is fitted as clips are.
+        arguments: passed on to the pipeline. An image may also be given as a path. Images are
+            scaled and centre-cropped to the video's size.
     """
     if not keyframes and (flows is not None or flexti2v):
-        raise ValueError("flows and flexti2v are for keyframes; noise from flows is warp_flows'")
+        raise ValueError(
+            "flows and flexti2v are for keyframes; to make noise from flows, call warp_flows"
+        )
     if noise is None and not keyframes:
         return pipe(**arguments)
     if arguments.get("latents") is not None:
-        raise ValueError("pass latents= as noise=, and not both")
+        raise ValueError(
+            "pass either latents= or noise=, not both; with keyframes, pass the latents as noise="
+        )
     family = family_of(pipe)
     motion = flows if flows is None or isinstance(flows, Motion) else motion_from_flows(flows)
     plan = plan_of(family, noise, motion, arguments)
@@ -91,7 +99,7 @@ def generate(
         pictures = as_pillow(images[name])
         arguments[name] = pictures if len(pictures) > 1 else pictures[0]
     if keyframes and keep_scheduler:
-        raise ValueError("keyframes need a scheduler of their own, so it cannot be kept")
+        raise ValueError("keyframes need their own scheduler, so the pipeline's cannot be kept")
     kept = noise_kept(family, arguments, edits=bool(keyframes))
     with contextlib.nullcontext() if keep_scheduler else kept:
         if keyframes:
@@ -105,7 +113,7 @@ def generate(
 def plan_of(
     family: Family, noise: Tensor | None, motion: Motion | None, arguments: dict[str, Any]
 ) -> Plan:
-    """Settles the size and length, and puts them in `arguments`."""
+    """Chooses the video's size and number of frames, and writes them into `arguments`."""
     names = "height", "width", "num_frames"
     size, num_frames, _ = Excerpt().footage(family.spec)
     if noise is not None:
@@ -139,7 +147,7 @@ def checked_noise(noise: Tensor, family: Family, videos: int) -> Tensor:
 def fitted_keyframes(
     keyframes: Mapping[int, Any], family: Family, size: tuple[int, int], num_frames: int
 ) -> dict[int, Tensor]:
-    """uint8 [3, H, W], by latent frame."""
+    """Returns the keyframes as uint8 [3, H, W] images, keyed by latent frame."""
     if family.takes_image:
         raise ValueError(
             f"keyframes need a text-to-video pipeline, not {type(family.pipe).__name__}"
@@ -152,7 +160,10 @@ def fitted_keyframes(
 
 
 def still_latents(family: Family, image: Tensor, frames: int) -> Tensor:
-    """[F, C, h, w] of a clip that holds this image. A causal VAE encodes frame 0 its own way."""
+    """Returns the [F, C, h, w] latents of a clip that shows this image in every frame.
+
+    A causal VAE encodes frame 0 differently from the rest, so both kinds are encoded.
+    """
     group = family.spec.temporal
     encoded = family.encode(image.expand(1, 1 + group * (group > 1), -1, -1, -1))[0]
     return encoded[[0] + [-1] * (frames - 1)]
@@ -167,7 +178,7 @@ def steer(
     noise: Tensor | None,
     arguments: dict[str, Any],
 ) -> Tensor:
-    """Hooks the keyframes into the pipeline's `arguments`, and returns the edited start."""
+    """Hooks the keyframes into the pipeline's `arguments`, and returns the starting latents."""
     if arguments.get("timesteps") is not None or arguments.get("sigmas") is not None:
         raise ValueError("keyframes take num_inference_steps, and not timesteps or sigmas")
     steps = arguments.get("num_inference_steps") or family.parameters["num_inference_steps"].default
@@ -189,7 +200,10 @@ def steer(
 def edit_between_steps(
     family: Family, plan: Plan, noising: Noising, edits: Sequence[Edit], arguments: dict[str, Any]
 ) -> None:
-    """A pipeline calls back only after a step, so each call prepares the next step."""
+    """Makes the pipeline apply `edits` between its denoising steps.
+
+    A pipeline calls back only after a step, so each call prepares the next step.
+    """
 
     def after_step(latents: Tensor, step: int) -> Tensor:
         own = from_layout(latents.float(), plan.spec, plan.latent_frames, plan.cells)
@@ -202,7 +216,7 @@ def edit_between_steps(
 
 
 def frames_of(output: Any) -> Tensor:
-    """The first video of a call with output_type="pt", as uint8 [T, 3, H, W]."""
+    """Returns the first video of a call with output_type="pt", as uint8 [T, 3, H, W]."""
     frames: Tensor = output.frames[0].float().cpu()
     if not frames.isfinite().all():
         raise RuntimeError(GAVE_NAN)

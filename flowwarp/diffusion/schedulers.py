@@ -15,7 +15,10 @@ TRIAL_STEPS = 4
 
 
 def copy_set_for(scheduler: Any, steps: int) -> Any:
-    """A new one like it. A shift that depends on the video leaves the first timestep as it is."""
+    """Returns a copy of the scheduler that is set up for `steps` steps.
+
+    Dynamic shifting gets a placeholder `mu`, which does not affect the first timestep.
+    """
     scheduler = type(scheduler).from_config(scheduler.config)
     shifting = {"mu": 1.0} if scheduler.config.get("use_dynamic_shifting") else {}
     scheduler.set_timesteps(steps, **shifting)
@@ -23,7 +26,7 @@ def copy_set_for(scheduler: Any, steps: int) -> Any:
 
 
 def trial(scheduler: Any) -> Tensor:
-    """Where a scheduler like this one takes a fixed start, if the model predicts zero."""
+    """Runs a copy of the scheduler from a fixed sample, with a model that predicts zero."""
     scheduler = copy_set_for(scheduler, TRIAL_STEPS)
     accepted = inspect.signature(scheduler.step).parameters
     unused = {
@@ -32,7 +35,7 @@ def trial(scheduler: Any) -> Tensor:
     sample = torch.full((1, 1, 2, 2), 0.5, device="cpu")
     for timestep in scheduler.timesteps:
         if hasattr(scheduler, "scale_model_input"):
-            scheduler.scale_model_input(sample, timestep)  # some schedulers insist
+            scheduler.scale_model_input(sample, timestep)  # some schedulers require this call
         sample = scheduler.step(
             torch.zeros_like(sample), timestep=timestep, sample=sample, return_dict=False, **unused
         )[0]
@@ -40,22 +43,25 @@ def trial(scheduler: Any) -> Tensor:
 
 
 def adds_noise(scheduler: Any) -> bool:
-    """Goes by what it does, since for many classes that depends on the config."""
+    """Says whether a scheduler adds noise, by running it twice, since that can depend on config."""
     with torch.random.fork_rng(devices=[]):
         return not torch.allclose(trial(scheduler), trial(scheduler), 0, 0, equal_nan=True)
 
 
 @contextlib.contextmanager
 def noise_kept(family: Family, arguments: dict[str, Any], edits: bool) -> Iterator[None]:
-    """Changes the pipeline's scheduler for the while, and `arguments`, if they would add noise.
+    """Stops the sampler from adding noise, by setting eta to 0 and swapping its scheduler.
 
-    With `edits` between steps it always does: a multistep one goes by samples that they never saw.
+    The pipeline gets its scheduler back on exit. With `edits` between steps the scheduler is always
+    swapped, because a multistep scheduler would reuse samples from before the edits.
     """
     pipe, original = family.pipe, family.pipe.scheduler
     advice = "keep_scheduler=True or --keep-scheduler keeps it"
     if arguments.get("eta"):
         cause = "keyframes take no eta" if edits else "eta would wash out the warped noise"
-        warnings.warn(f"{cause}, so it is 0" + ("" if edits else f"; {advice}"), stacklevel=4)
+        warnings.warn(
+            f"{cause}, so eta is set to 0" + ("" if edits else f"; {advice}"), stacklevel=4
+        )
         arguments["eta"] = 0.0
     if edits:
         pipe.scheduler = family.plain_scheduler()

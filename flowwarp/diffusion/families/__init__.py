@@ -1,4 +1,7 @@
-"""The adapters. Each module here defines one subclass of Family, and is found by itself."""
+"""The adapters for families of video models.
+
+Each module here defines one subclass of Family, which is discovered automatically.
+"""
 
 import functools
 import importlib
@@ -24,14 +27,14 @@ def all_families() -> list[type[Family]]:
 
 
 def family_named(*names: str) -> type[Family] | None:
-    """The adapter for the first of these pipeline classes that has one."""
+    """Returns the adapter for the first of these pipeline class names that has one."""
     found = (kind for name in names for kind in all_families() if name.startswith(kind.prefixes))
     return next(found, None)
 
 
 def family_of(pipe: Any, denoiser: str | None = None) -> Family:
     names = [kind.__name__ for kind in type(pipe).__mro__]
-    # It would take the noise for a picture, and ignore the one it was given.
+    # Such a pipeline would treat the noise as an encoded video, and ignore the video it was given.
     if any("VideoToVideo" in name for name in names):
         raise ValueError(f"{names[0]} does not treat latents= as starting noise")
     if (kind := family_named(*names)) is None:

@@ -14,7 +14,7 @@ class AnimateDiff(UNetFamily):
 
     @staticmethod
     def scheduler_for(image_scheduler: Mapping[str, Any]) -> Any:
-        """Motion adapters are trained on other betas than the image model that they join."""
+        """Builds a scheduler with the motion adapter's betas, not the image model's."""
         from diffusers import DDIMScheduler
 
         return DDIMScheduler.from_config(

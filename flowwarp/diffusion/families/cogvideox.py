@@ -27,7 +27,7 @@ class CogVideoX(Family):
             temporal=self.pipe.vae_scale_factor_temporal,
             temporal_patch=self.config.patch_size_t or 1,
         )
-        if self.config.patch_size_t:  # 1.5, whose config has its largest size, not its usual one
+        if self.config.patch_size_t:  # CogVideoX 1.5's config has its largest size, not its usual
             return spec
         return dataclasses.replace(
             spec,

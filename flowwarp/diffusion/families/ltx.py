@@ -34,7 +34,10 @@ class LTXVideo(Family):
         return self.takes_image
 
     def starting_latents(self, noise: Tensor, images: Tensor | None) -> Tensor:
-        """Given latents, the pipeline ignores its image, and takes their frame 0 for it."""
+        """Returns the pipeline's `latents=`, with any starting image encoded as frame 0.
+
+        When the pipeline is given latents, it ignores `image=` and uses their frame 0 instead.
+        """
         if self.takes_image:
             if images is None:
                 raise ValueError(

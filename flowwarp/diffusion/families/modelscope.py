@@ -14,7 +14,7 @@ class ModelScope(UNetFamily):
     prefixes, text_to_video, preset = ("TextToVideoSD",), "TextToVideoSDPipeline", "modelscope"
 
     def edit_after_steps(self, arguments: dict[str, Any], edit: StepEdit) -> None:
-        """It has only the older callback, whose result is ignored, so the edit is in place."""
+        """Edits the latents in place, since this pipeline ignores what its callback returns."""
         theirs, period = arguments.get("callback"), arguments.get("callback_steps", 1)
 
         def callback(step: int, timestep: Any, latents: Tensor) -> None:
@@ -25,7 +25,7 @@ class ModelScope(UNetFamily):
         arguments.update(callback=callback, callback_steps=1)
 
     def load_lora_weights(self, path: Path, adapter_name: str) -> None:
-        """Through peft, because the pipeline's loader calls a method that its UNet lacks."""
+        """Loads through peft, because the pipeline's loader calls a method its UNet lacks."""
         import peft
 
         weights, settings = lora_file.read_lora(path, "unet")

@@ -78,7 +78,10 @@ class Wan(Family):
         return super().inputs(noisy, timesteps, conditions)
 
     def image_channels(self, image: Tensor, latents: Tensor) -> Any:
-        """Gives a mask, and the latents of a clip that is grey after the image."""
+        """Returns the image's conditioning channels.
+
+        They are a mask, and the latents of a clip that shows the image and then grey frames.
+        """
         size, num_frames = self.video_shape(latents)
         shape = 1, self.spec.channels, *size, num_frames
         return self.pipe.prepare_latents(

@@ -29,13 +29,14 @@ from flowwarp.spec import GRID
 type FrameArguments = Callable[[int, Any], Mapping[str, Any]]
 
 FIELD_SIDE = 512  # pixels; a smaller draw is pooled from a finer field, to follow slight motion
-FLOW_SIDE = 256  # a smaller frame's flow comes from more of the clip's pixels, if it has them
+FLOW_SIDE = 256  # pixels; for smaller frames, flow is estimated at a higher resolution if possible
 
 
 class WarpedDraws(TorchFunctionMode):
-    """While active, each [n, ..., h, w] draw of normal noise is that draw's field, moved on.
+    """A torch mode that replaces each [n, ..., h, w] draw of normal noise with warped noise.
 
-    The kth draw of every frame belongs to the kth field, so no two draws of a frame are related.
+    The kth draw of every frame comes from the kth noise field, which moves from frame to frame.
+    Each draw has its own field, so the draws within a frame are independent.
     """
 
     def __init__(self, warper: Any, grid: int | None, seed: int, device: torch.device) -> None:
@@ -88,14 +89,17 @@ def restyle(
     It yields uint8 [3, H, W] frames as they are made, and keeps none.
 
     Args:
-        video: as for `warp_video`, whose `seed` and flow options it has too. All of it is used.
+        video: a clip in any form that `warp_video` takes. Every frame is used. `seed` and the flow
+            options also work as they do in `warp_video`.
         size: (height, width) of the frames that the pipeline is given. By default, frames in memory
-            are taken as they are, and a file gets the model's usual area unless that upscales.
-        conditions: from a frame's index and its Pillow image, to the pipeline's arguments for that
-            frame. By default the frame is its `image`.
-        warper: makes each draw's field. One of `flowwarp.metrics.BASELINES` shows the difference.
-        grid: noise pixels along a side of each drawn value. By default up to 8, by the draw's size.
-        arguments: the pipeline's own. An unconditional one takes `strength`,
+            keep their size, and a file is scaled to the model's usual area, except for an upscaler.
+        conditions: a function that takes a frame's index and Pillow image, and returns the
+            pipeline's arguments for that frame. By default the frame is passed as `image`.
+        warper: the class that makes and moves each noise field. Pass one of
+            `flowwarp.metrics.BASELINES` to compare with simpler noise.
+        grid: how many noise pixels lie along each side of a drawn value. The default is at most 8,
+            and is smaller for larger draws.
+        arguments: passed on to the pipeline. An unconditional pipeline takes `strength`,
             `num_inference_steps` and DDIM's `eta`.
     """
     estimator = Estimator.among(locals())
@@ -112,7 +116,7 @@ def restyle(
     def make(index: int, frame: Array) -> Tensor:
         try:
             with draws, warnings.catch_warnings():
-                # The only sign of NaN by the time that there is an image, which would be black.
+                # NaN would give a black image, and this warning is the only sign of it.
                 warnings.filterwarnings("error", "invalid value encountered in cast")
                 image = model.run(resize_image(frame, fitted), index, conditions, seed, arguments)
         except RuntimeWarning as error:

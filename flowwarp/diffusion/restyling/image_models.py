@@ -15,7 +15,7 @@ from flowwarp.diffusion.loading import read_index
 from flowwarp.media.arrays import Array, as_tensor
 from flowwarp.media.files import PathLike
 
-UNCONDITIONAL = ("DDPMPipeline", "DDIMPipeline", "PNDMPipeline")  # a UNet on pixels, and no more
+UNCONDITIONAL = ("DDPMPipeline", "DDIMPipeline", "PNDMPipeline")  # only a UNet on pixels
 UNCONDITIONAL_DEFAULTS = {"strength": 0.5, "num_inference_steps": 25, "eta": 0.0}
 FRAME_ARGUMENTS = ("image", "control_image")
 SAFETY_FLAGS = ("nsfw_content_detected", "nsfw_detected", "watermark_detected")
@@ -24,7 +24,7 @@ SIDE_STEP = 32  # pixels; every usual model takes a multiple of this
 
 
 def parameters_of(kind: type) -> Mapping[str, Any]:
-    """Each with its default."""
+    """Returns the parameters that a pipeline class is called with, mapped to their defaults."""
     if kind.__name__ in UNCONDITIONAL:
         return UNCONDITIONAL_DEFAULTS
     return {name: p.default for name, p in inspect.signature(kind.__call__).parameters.items()}
@@ -35,7 +35,7 @@ def takes_frames(kind: type) -> bool:
 
 
 def image_pipeline_for(model: PathLike) -> Any:
-    """The model's own class if that takes a picture, and otherwise its image-to-image sibling."""
+    """Returns the model's pipeline class if it takes an image, or else its image-to-image one."""
     name = str(read_index(model).get("_class_name"))
     import diffusers
     from diffusers.pipelines import auto_pipeline
@@ -69,7 +69,7 @@ class ImageModel:
 
     @staticmethod
     def check_arguments(kind: type, arguments: Mapping[str, Any], has_conditions: bool) -> None:
-        """Many pipelines would take an unknown argument in silence."""
+        """Rejects arguments that do not suit the pipeline, since many ignore unknown ones."""
         if not (has_conditions or takes_frames(kind)):
             raise ValueError(f"a {kind.__name__} takes no image; use its image-to-image pipeline")
         for name in arguments:
@@ -87,14 +87,14 @@ class ImageModel:
         if (strength := chosen.get("strength")) is None:
             return
         if not 0 < strength <= 1:
-            raise ValueError(f"strength must be over 0, up to 1, got {strength}")
+            raise ValueError(f"strength must be over 0 and at most 1, got {strength}")
         if strength * (steps := chosen.get("num_inference_steps") or math.inf) < 1:
             raise ValueError(f"{steps} are too few steps to take any at strength {strength}")
 
     def usual_size(self, clip: tuple[int, int]) -> tuple[int, int]:
-        """The area that the model was trained on, in about the clip's shape.
+        """Returns a size with the model's training area and about the clip's aspect ratio.
 
-        An upscaler keeps the clip's own size, and so does a model that does not tell.
+        An upscaler keeps about the clip's own size, and so does a model whose config has no size.
         """
         config, scale = self.denoiser.config, 1.0
         side = getattr(self.pipe, "default_sample_size", None) or config.get("sample_size")
@@ -113,7 +113,10 @@ class ImageModel:
         seed: int,
         arguments: Mapping[str, Any],
     ) -> Any:
-        """A Pillow image. Anything random that is not warped is the same in every frame."""
+        """Runs the pipeline on one frame, and returns a Pillow image.
+
+        Random draws that are not warped are the same in every frame.
+        """
         if self.name in UNCONDITIONAL:
             return self.noise_and_denoise(frame, **UNCONDITIONAL_DEFAULTS | dict(arguments))
         image = Image.fromarray(frame)
@@ -136,7 +139,7 @@ class ImageModel:
     def noise_and_denoise(
         self, frame: Array, strength: float, num_inference_steps: Any, eta: float
     ) -> Any:
-        """SDEdit (Meng et al., 2022), for a model that has no way to be shown a picture."""
+        """Runs SDEdit (Meng et al., 2022), for a model that takes no image as input."""
         from diffusers import DDIMScheduler
 
         # Such a model's own scheduler is meant for 1000 steps, and leaves grain after a few.

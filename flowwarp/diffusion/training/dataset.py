@@ -46,10 +46,10 @@ def shuffled(count: int, seed: int, epoch: int) -> Any:
 
 
 class Windows(Dataset[Batch]):
-    """Item n is the run's nth sample, as a batch of one. The epochs follow one another.
+    """A dataset whose item n is the run's nth sample, as a batch of one, across all epochs.
 
-    It depends only on the seed, the epoch and the clip. So a run is the same with any number of
-    workers, and resumes from nothing but a count.
+    A sample depends only on the seed, the epoch and the clip. So a run is the same with any number
+    of workers, and needs only a count of samples to resume.
     """
 
     def __init__(
@@ -61,7 +61,7 @@ class Windows(Dataset[Batch]):
         return self.sample(index)
 
     def sample(self, index: int, degradation: float | None = None) -> Batch:
-        """By default the degradation is drawn from U(0, 1)."""
+        """Makes sample `index`. By default its degradation is drawn from U(0, 1)."""
         count, spec, recipe = len(self.clips), self.spec, self.recipe
         epoch, position = divmod(index, count)
         own = int(shuffled(count, recipe.seed, epoch)[position])
@@ -89,7 +89,7 @@ class Windows(Dataset[Batch]):
         raise ValueError(f"none of {len(skipped)} clips could be used; for one, {skipped[0]}")
 
     def batches(self, first: int, count: int, rank: int, ranks: int) -> Iterator[Batch]:
-        """One process's `count` batches, of the samples from `first` on that all of them share."""
+        """Returns this process's `count` batches. The processes share samples from `first` on."""
         size = self.recipe.batch_size
         starts = (first + (turn * ranks + rank) * size for turn in range(count))
         loader = DataLoader(

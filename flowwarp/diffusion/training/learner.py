@@ -25,14 +25,14 @@ class Outcome(NamedTuple):
 
 
 def state_options(**options: Any) -> Any:
-    """torch's state-dict functions give the same names and whole tensors under DDP and FSDP."""
+    """Returns options that give the same names and unsharded tensors under DDP and FSDP."""
     from torch.distributed.checkpoint.state_dict import StateDictOptions
 
     return StateDictOptions(full_state_dict=True, ignore_frozen_params=True, **options)
 
 
 class Learner:
-    """Every process must make every call."""
+    """A LoRA that is being trained, and its optimiser. Every process must make every call."""
 
     def __init__(self, family: Family, recipe: Recipe, accelerator: Any) -> None:
         import peft
@@ -82,7 +82,11 @@ class Learner:
         return Outcome(mean, max(waits), list(itertools.chain(*lines)))
 
     def state(self) -> dict[str, Tensor]:
-        """Named "weight/PARAMETER", "exp_avg/PARAMETER" and so on. Whole in the main process."""
+        """Returns the LoRA's weights and the optimiser's state, for a checkpoint.
+
+        The keys are "weight/PARAMETER", "exp_avg/PARAMETER" and so on. Only the main process is
+        sure to get all of them.
+        """
         from torch.distributed.checkpoint.state_dict import get_state_dict
 
         options = state_options(cpu_offload=True)

@@ -36,11 +36,11 @@ def finetune(
     report: Report | None = None,
     **settings: Any,
 ) -> Path:
-    """Train a LoRA on warped noise, or resume the run that is in `output`. Returns its file.
+    """Train a LoRA on warped noise, or resume the run in `output`, and return the LoRA's path.
 
     Args:
         model: a pipeline's folder, or its name on the Hugging Face Hub.
-        data: a folder of clips with a .txt beside each, or a CSV or JSON Lines manifest.
+        data: a folder of clips with a .txt caption beside each, or a CSV or JSON Lines manifest.
         report: called with lines of progress, in the main process.
         settings: the flags of `flowwarp finetune`, such as `rank` and `learning_rate`.
     """
@@ -91,7 +91,11 @@ def finetune(
 
 
 def usual_precision() -> str:
-    """A launcher says "no" when it was not told, and few video models fit a GPU in float32."""
+    """Returns the launcher's mixed precision, or bf16 if it set none and the GPU supports bf16.
+
+    A launcher reports "no" when it was given no precision, and few video models fit a GPU in
+    float32.
+    """
     launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
     has_bf16 = torch.cuda.is_available() and torch.cuda.is_bf16_supported(False)
     return "bf16" if launched == "no" and has_bf16 else launched
@@ -100,7 +104,7 @@ def usual_precision() -> str:
 def start_accelerator(recipe: Recipe, output: Path) -> Any:
     import accelerate
 
-    # With that on, only the main process would load the text encoder's weights.
+    # With RAM-efficient loading, only the main process would load the text encoder's weights.
     accelerate.utils.disable_fsdp_ram_efficient_loading()
     accelerator = accelerate.Accelerator(
         cpu=not torch.accelerator.is_available(),  # which lets several processes meet over gloo
@@ -111,12 +115,15 @@ def start_accelerator(recipe: Recipe, output: Path) -> Any:
     )
     kind = accelerator.distributed_type.value
     if not (kind == "NO" or kind.startswith("MULTI_") or accelerator.is_fsdp2):
-        raise ValueError(f"finetune runs under DDP, or FSDP with fsdp_version 2; this is {kind}")
+        raise ValueError(f"finetune runs under DDP, or FSDP with fsdp_version 2, not under {kind}")
     return accelerator
 
 
 def load_frozen(source: Pretrained, skeleton: Family, recipe: Recipe, accelerator: Any) -> Family:
-    """Everything but the denoiser is on its device. accelerate moves that, or shards it."""
+    """Loads the pipeline with frozen weights, and moves all but the denoiser to the device.
+
+    accelerate moves or shards the denoiser later.
+    """
     name = skeleton.denoiser_name
     idle = () if recipe.sample_every else tuple(n for n in skeleton.denoisers if n != name)
     pipe = source.load(DTYPES.get(accelerator.mixed_precision, torch.float32), idle)
@@ -166,7 +173,7 @@ def train(
                 f"{waited / seconds:.1%} of it waiting for data"
             )
             recent.clear()
-        # The first sample comes at once, so that a lack of memory or of disk shows at once.
+        # The first step makes a sample too, so that a lack of memory or disk space shows early.
         samples = recipe.sample_every and (is_last or step == 1 or step % recipe.sample_every == 0)
         if samples or is_last or step % recipe.checkpoint_every == 0:
             save(learner, folder, progress)
@@ -188,7 +195,10 @@ def save(learner: Learner, folder: RunFolder, progress: Position) -> None:
 
 
 def sample_video(family: Family, example: Batch, recipe: Recipe) -> Tensor:
-    """A clip beside what the model makes of its noise. FSDP needs every process to take part."""
+    """Generates a video from the example's noise, and returns it side by side with the clip.
+
+    Under FSDP, every process must take part.
+    """
     clip = example.frames[0]
     output = generate(
         family.pipe,

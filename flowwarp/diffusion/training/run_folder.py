@@ -23,20 +23,26 @@ class Position(NamedTuple):
 
 
 class RunFolder:
-    """Every process reads it, and only the main one writes."""
+    """A run's output folder. Every process reads it, and only the main one writes."""
 
     def __init__(self, path: Path, identity: Mapping[str, Any], data: str) -> None:
-        """`identity` has the settings that a resumed run must share. `data` is a digest."""
+        """Checks the folder, and reads how far its run has got.
+
+        `identity` has the settings that a resumed run must share. `data` is a digest of the clips'
+        names and captions.
+        """
         self.path, self.identity, self.data = path, json.loads(json.dumps(identity)), data
         self.checkpoint, self.lora = path / CHECKPOINT, path / FILE_NAME
         self.log, self.skipped = path / "log.jsonl", path / "skipped.txt"
         self.listed: set[str] = set()
         if path.exists() and not path.is_dir():
-            raise ValueError(f"{path}: exists, and is not a folder")
+            raise ValueError(f"{path}: the path exists, but is not a folder")
         if self.lora.exists() and not self.checkpoint.exists():
-            raise ValueError(f"{self.lora}: exists, with no checkpoint; name another folder")
+            raise ValueError(
+                f"{self.lora}: a LoRA exists, with no checkpoint to resume; name another folder"
+            )
         if self.log.exists() and not self.checkpoint.parent.is_dir():
-            raise ValueError(f"{self.log}: exists, and is not a run's; name another folder")
+            raise ValueError(f"{self.log}: this file is not a run's log; name another folder")
         self.start = self.read_progress() if self.checkpoint.exists() else Position()
 
     def read_progress(self) -> Position:
@@ -45,8 +51,8 @@ class RunFolder:
         for name, value in self.identity.items():
             if (before := run["identity"].get(name)) != value:
                 raise ValueError(
-                    f"{self.path}: its run has {name} {before}, not {value}; resume with that, or "
-                    "name another folder"
+                    f"{self.path}: its run has {name} {before}, not {value}; resume with the same "
+                    "value, or name another folder"
                 )
         if run["data"] != self.data:
             warnings.warn("the clips or captions have changed since the checkpoint", stacklevel=2)
