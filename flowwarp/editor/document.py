@@ -13,7 +13,7 @@ from flowwarp.scenes.format import Scene
 
 
 class ConflictError(Exception):
-    """The file is not as the page last saw it."""
+    """The scene file has changed since the page last read it."""
 
 
 def digest(content: bytes) -> str:
@@ -21,7 +21,7 @@ def digest(content: bytes) -> str:
 
 
 def keep_beside(scene_path: Path, content: bytes, suffix: str) -> Path:
-    """Named by its content, so that it replaces nothing else."""
+    """Writes a file beside the scene, named by a hash of its content so it replaces no other."""
     scene_path = scene_path.resolve()
     path = scene_path.with_name(f"{scene_path.stem}-{digest(content)}{suffix}")
     with atomic_write(path) as file:
@@ -31,7 +31,7 @@ def keep_beside(scene_path: Path, content: bytes, suffix: str) -> Path:
 
 class Document:
     def __init__(self, path: Path, scene: Scene) -> None:
-        """`scene` is what is at `path`, or is to be saved there."""
+        """Starts editing `scene`, which was read from `path` or will be saved there."""
         self.path, self.scene, self.folder = path, scene, path.resolve().parent
         self.own = {file.resolve() for file in scene.files}
         self.revision = self.stored_revision()
@@ -39,7 +39,7 @@ class Document:
         self.saving = threading.Lock()
 
     def refresh(self) -> None:
-        """Takes up what was changed in the file by hand, with the files that it now names."""
+        """Reloads the scene if its file was edited elsewhere, and allows the files it names."""
         with self.saving:
             if (revision := self.stored_revision()) in (self.revision, None):
                 return
@@ -56,7 +56,7 @@ class Document:
         return digest(self.path.read_bytes()) if self.path.exists() else None
 
     def owns(self, path: Path) -> bool:
-        """What the scene's file has named, and the pictures that were pasted into it."""
+        """Says whether the editor may read `path`: a file the scene named, or a pasted picture."""
         pasted = re.escape(self.path.resolve().stem) + r"-[0-9a-f]{12}\.png"
         real = path.resolve()
         return real in self.own or (
@@ -77,7 +77,7 @@ class Document:
             self.scene, self.revision, self.is_saved = scene, self.stored_revision(), True
 
     def paste(self, content: bytes) -> tuple[Path, tuple[int, int]]:
-        """Stores a picture, upright and with none of its tags. Gives its width and height too."""
+        """Stores a picture upright and without metadata. Returns its path and (width, height)."""
         with open_image(io.BytesIO(content), "the picture") as image:
             plain, encoded = upright(image).convert("RGBA"), io.BytesIO()
         if plain.getchannel("A").getbbox() is None:

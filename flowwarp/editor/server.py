@@ -40,7 +40,7 @@ def encoded(image: Array, kind: str = "jpeg") -> Response:
 
 
 def guard(app: flask.Flask, secret: str) -> None:
-    # Any port will do, since a forwarded one need not be ours.
+    # Any port is trusted, since a forwarded port may differ from the one that the server uses.
     app.config.update(TRUSTED_HOSTS=[LOOPBACK, "localhost", "[::1]"], MAX_CONTENT_LENGTH=MAX_UPLOAD)
 
     @app.before_request
@@ -69,7 +69,7 @@ def guard(app: flask.Flask, secret: str) -> None:
 
 
 def make_app(document: Document, views: Views, command: Sequence[str], secret: str) -> flask.Flask:
-    """`command` is the start of the one that generates a video from the scene."""
+    """Builds the editor's app. `command` is the start of the generate command that it shows."""
     app = flask.Flask(__name__, static_url_path=f"/{secret}/static")
     guard(app, secret)
 
@@ -135,7 +135,7 @@ def make_app(document: Document, views: Views, command: Sequence[str], secret: s
     def picture() -> Response:
         path = document.folder / request.args["name"]
         if not document.owns(path):
-            raise PermissionError("that is not one of the scene's files")
+            raise PermissionError("the picture is not one of the scene's files")
         rgba = views.assets.bitmaps(path, True).picture
         assert rgba is not None
         small = resize_image(rgba, within((rgba.shape[0], rgba.shape[1]), PHOTO_SIDE))
@@ -152,7 +152,10 @@ def make_app(document: Document, views: Views, command: Sequence[str], secret: s
 def listen(
     document: Document, views: Views, command: Sequence[str], port: int
 ) -> tuple[BaseWSGIServer, str]:
-    """A server that has yet to `serve_forever`, and its page's address. Port 0 is any free one."""
+    """Binds a server, and returns it with the page's address. Port 0 picks any free port.
+
+    The caller starts the server with `serve_forever`.
+    """
     secret = secrets.token_urlsafe(16)
     logging.getLogger("werkzeug").setLevel(logging.WARNING)  # its lines would hold the secret
     app = make_app(document, views, command, secret)

@@ -33,7 +33,10 @@ class NoiseCursor:
         self.state = self.start = shown_state(self.plan, seed)
 
     def at(self, frame: int) -> Array:
-        """[3, H, W]. At a latent frame it is the real noise, before pooling."""
+        """Returns the [3, H, W] noise at a frame.
+
+        At a latent frame, it matches the noise that the model gets, before pooling.
+        """
         stride, size = self.plan.stride, self.plan.noise_size
         if frame < self.state.steps * stride:
             self.state = self.start
@@ -62,7 +65,7 @@ class Views:
         return Renderer(scene, self.size, assets=self.assets)
 
     def layout(self, scene: Scene) -> dict[str, Any]:
-        """Each layer's shape, and every pose at every frame."""
+        """Returns each layer's shape, and the layers' and camera's poses at every frame."""
         renderer, frames = self.renderer(scene), np.arange(scene.frames)
         layers = [
             {
@@ -85,7 +88,7 @@ class Views:
         return NoiseCursor(self.renderer(Scene.model_validate_json(text)), self.spec, self.seed)
 
     def backdrop(self, scene: Scene, frame: int) -> Array:
-        """It covers the whole image, including what the model's size crops away."""
+        """Draws what lies under the layers, over the whole image and not only the model's crop."""
         return self.painter(scene.model_dump_json()).backdrop(frame)
 
     def noise(self, scene: Scene, frame: int) -> Array:
