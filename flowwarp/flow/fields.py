@@ -54,7 +54,10 @@ class Flow:
             self.weighted = torch.cat([flow.where(known, 0), known], 1)
 
     def read(self, resample: Callable[[Tensor, bool], Tensor]) -> Tensor:
-        """`resample(planes, nearest)`, unknown wherever the nearest pixel is."""
+        """Applies `resample(planes, nearest)` to the known values of the flow.
+
+        The result is NaN wherever the nearest pixel is unknown.
+        """
         if self.weighted is None:
             return resample(self.values, False)
         mixed = resample(self.weighted, False)
@@ -63,7 +66,7 @@ class Flow:
         )
 
     def at(self, moves: Tensor) -> Tensor:
-        """Its value at each pixel plus `moves`. The border holds beyond the frame."""
+        """Samples the flow at each pixel plus `moves`. Points outside get the border's value."""
         return self.sample(sampling_grid(moves))
 
     def sample(self, grid: Tensor) -> Tensor:
@@ -75,7 +78,7 @@ class Flow:
 
 
 def sampling_grid(moves: Tensor) -> Tensor:
-    """Each pixel plus `moves`, as grid_sample takes it: from -1 to 1 across the frame."""
+    """Returns each pixel's position plus `moves`, scaled to [-1, 1] for grid_sample."""
     height, width = moves.shape[-2:]
     points = moves.new_empty(moves.shape)
     for axis, size, shape in ((0, width, (width,)), (1, height, (height, 1))):
@@ -85,13 +88,13 @@ def sampling_grid(moves: Tensor) -> Tensor:
 
 
 def pixel_positions(height: int, width: int, device: torch.device | str) -> Tensor:
-    """[2, H, W], with each pixel's own (x, y)."""
+    """Returns a [2, H, W] tensor that holds each pixel's own (x, y)."""
     xs, ys = (torch.arange(side, dtype=torch.float32, device=device) for side in (width, height))
     return torch.stack(torch.meshgrid(xs, ys, indexing="xy"))
 
 
 def compose(flows: Iterable[Flow]) -> Tensor:
-    """The flow of following each of `flows` in turn."""
+    """Composes `flows` into one flow that follows each of them in turn."""
     rest = iter(flows)
     total = next(rest).values
     for flow in rest:
@@ -100,14 +103,15 @@ def compose(flows: Iterable[Flow]) -> Tensor:
 
 
 def shrunk_to(flow: Tensor, limit: tuple[int, int]) -> Flow:
-    """`flow` on its own grid, or on `limit` along an axis where that is the coarser."""
+    """Shrinks `flow` along each axis on which it is larger than `limit`."""
     return Flow(resize_flow(flow, (min(flow.shape[2], limit[0]), min(flow.shape[3], limit[1]))))
 
 
 def resize_flow(flow: Tensor, size: tuple[int, int], *, unknown_spreads: bool = False) -> Tensor:
-    """`flow` on a grid of (height, width) over the same picture, in that grid's pixels.
+    """Resamples `flow` to (height, width), and rescales its values to the new grid's pixels.
 
-    With `unknown_spreads`, NaN reaches every pixel that it has a part in. That is faster.
+    With `unknown_spreads`, a pixel is NaN if any pixel that it is mixed from is NaN, which is
+    faster.
     """
     height, width = flow.shape[-2:]
     if (height, width) == size:
@@ -126,7 +130,10 @@ def resize_flow(flow: Tensor, size: tuple[int, int], *, unknown_spreads: bool = 
 
 
 def bilinear(planes: Tensor, size: tuple[int, int]) -> Tensor:
-    """F.interpolate's result. Enlarging mixes whole rows, which on a CPU is four times as fast."""
+    """Resizes like bilinear F.interpolate, but enlarges four times as fast on a CPU.
+
+    The speed comes from mixing whole rows at once.
+    """
     batch, count, height, _ = planes.shape
     if size[0] <= height or not planes.is_cpu:
         return F.interpolate(planes, size, mode="bilinear")

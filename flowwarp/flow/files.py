@@ -19,7 +19,7 @@ from flowwarp.media.limits import check_picture
 type ExrVectors = Literal["blender", "y-up", "y-down"]
 
 EXR_VECTORS: tuple[str, ...] = get_args(ExrVectors.__value__)
-FLOW_SUFFIXES = (".flo", ".pfm", ".npy", ".exr")  # a PNG is told by what it holds
+FLOW_SUFFIXES = (".flo", ".pfm", ".npy", ".exr")  # a PNG is recognised by its content
 PFM_HEADER = re.compile(rb"P([Ff])\s+(\d{1,9})\s+(\d{1,9})\s+(-?)[\d.eE+-]+[ \t\r]*\n")
 PNG_16_BIT_RGB = re.compile(rb"(?s)\x89PNG.{20}\x10\x02")
 
@@ -61,7 +61,10 @@ def read_pfm(path: Path) -> Array:
 
 
 def kitti_planes(path: Path) -> Array | None:
-    """Its 16-bit red, green and blue, or None if it is a picture: KITTI's blue is 0 or 1."""
+    """Returns the 16-bit RGB planes of a KITTI flow file, or None for an ordinary picture.
+
+    KITTI's blue channel holds only 0 and 1.
+    """
     if not PNG_16_BIT_RGB.match(head_of(path)):
         return None
     with open_image(path) as image:
@@ -74,14 +77,14 @@ def kitti_planes(path: Path) -> Array | None:
 def read_kitti(path: Path) -> Array:
     if (planes := kitti_planes(path)) is None:
         raise ValueError(
-            f"{path}: it is a picture. KITTI's flow is 16-bit RGB, with a blue of 1 where it is "
-            "known and 0 elsewhere"
+            f"{path}: it is a picture, not a flow. A KITTI flow is 16-bit RGB, with blue 1 where "
+            "the flow is known and 0 elsewhere"
         )
     return np.where(planes[2] > 0, (planes[:2].astype(np.float32) - 2**15) / 64, np.nan)
 
 
 def array_flows(path: Path) -> Array:
-    """[T, 2, H, W], from one flow or several, with the two channels first or last."""
+    """Reads a .npy file of one flow or several, channels first or last, as [T, 2, H, W]."""
     array = open_array(path)
     flows = array[None] if array.ndim == 3 else array
     if flows.ndim != 4 or 2 not in flows.shape[1::2] or len(flows) == 0:
@@ -92,7 +95,7 @@ def array_flows(path: Path) -> Array:
     if flows.shape[1] == flows.shape[3]:
         raise ValueError(f"{path}: {list(array.shape)} could be [2, H, W] or [H, W, 2]")
     if array.dtype.kind == "u":
-        raise ValueError(f"{path}: it holds {array.dtype}, and a flow has signs")
+        raise ValueError(f"{path}: it holds {array.dtype}, but a flow needs signed numbers")
     flows = flows if flows.shape[1] == 2 else flows.transpose(0, 3, 1, 2)
     check_picture(path, *flows.shape[2:])
     return flows
@@ -100,12 +103,14 @@ def array_flows(path: Path) -> Array:
 
 def read_npy(path: Path) -> Array:
     if len(flows := array_flows(path)) > 1:
-        raise ValueError(f"{path}: it holds {len(flows)} flows; give numpy.load's to warp_flows")
+        raise ValueError(
+            f"{path}: it holds {len(flows)} flows; read it with numpy.load, then call warp_flows"
+        )
     return np.asarray(flows[0])
 
 
 def exr_flows(path: Path, vectors: ExrVectors | None) -> tuple[Array | None, Array | None]:
-    """To the next frame and to the one before, each if the file has it."""
+    """Reads the flows to the next frame and to the previous one. A missing flow is None."""
     if vectors not in (None, *EXR_VECTORS):
         raise ValueError(f"exr_vectors must be one of {', '.join(EXR_VECTORS)}, got {vectors!r}")
     channels = read_exr(path)
@@ -123,21 +128,22 @@ def exr_flows(path: Path, vectors: ExrVectors | None) -> tuple[Array | None, Arr
         planes = stacked("vector", "xyzw", "rgba")
         if planes is None and vectors:
             planes = stacked("", "xyzw", "rgba")
-        if planes is not None:  # towards the frame before, then from the next
+        if planes is not None:  # motion to the previous frame, then from the next frame
             return -planes[2:] * y_up, planes[:2] * y_up
     else:
         for layer in ("motionvector", "velocity", "motion", ""):
             if (planes := stacked(layer, "xy", "uv", "rg")) is not None:
                 return planes * y_up, None
     raise ValueError(
-        f"{path}: it has no Vector pass of Blender's and no forward layer of Nuke's, only "
-        f"{', '.join(list(channels)[:12])}. If those are motion, say whose with --exr-vectors: "
+        f"{path}: it has no Blender Vector pass and no Nuke forward layer, only "
+        f"{', '.join(list(channels)[:12])}. If those are motion vectors, give their "
+        "convention with --exr-vectors: "
         f"{', '.join(EXR_VECTORS)}"
     )
 
 
 def layer_of(path: Path, channels: Mapping[str, Array], layer: str, parts: str) -> Array | None:
-    """The channels `layer`.`part`, in any case, under any one view layer."""
+    """Stacks the channels named `layer`.`part`, ignoring case and any view layer's prefix."""
     named = {name.lower(): values for name, values in channels.items()}
     pattern = rf"(.*\.)?{layer}\.{parts[0]}" if layer else parts[0]
     stems = [name[:-1] for name in named if re.fullmatch(pattern, name)]
@@ -148,7 +154,7 @@ def layer_of(path: Path, channels: Mapping[str, Array], layer: str, parts: str) 
 
 
 def as_flow(planes: Array) -> Tensor:
-    """A float32 copy, with NaN for whatever marks unknown flow."""
+    """Copies a flow to a float32 tensor, with NaN in place of any marker for unknown flow."""
     with np.errstate(over="ignore", invalid="ignore"):
         flow = torch.from_numpy(np.array(planes, np.float32, order="C"))
     return flow.masked_fill_(~(flow.abs() < FLOW_LIMIT).all(0), torch.nan)

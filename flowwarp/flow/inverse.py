@@ -9,19 +9,19 @@ from flowwarp.flow.fields import Flow, FlowPair, pixel_positions, shrunk_to
 SHRINK = 4  # a backward flow only fills gaps, so it is derived this much coarser than the noise
 MIN_SIDE = 32  # but on no fewer pixels than this, if the noise has them
 TILE = 4  # where nothing lands, a source comes from within the same tile: enough for a 4× zoom
-# Pixels of the coarse grid, for the way back and there again. Estimators blur an outline into a
-# stretch, and a strict test would cut holes in it.
+# The error allowed in a round trip, in pixels of the coarse grid. Estimators blur an outline into
+# a stretch, and a strict test would cut holes in it.
 TOLERANCE = 2
 
 
 def with_inverse(forward: Tensor, size: tuple[int, int]) -> FlowPair:
-    """[B, 2, h, w] `forward` and its inverse, which is fine enough for noise of `size`."""
+    """Pairs a [B, 2, h, w] flow with an inverse that is fine enough for noise of `size`."""
     height, width = (max(side // SHRINK, min(side, MIN_SIDE)) for side in size)
     return FlowPair(forward, invert(shrunk_to(forward, (height, width))), is_derived=True)
 
 
 def invert(flow: Flow) -> Tensor:
-    """The flow that leads back, and NaN where the picture was uncovered or came into view.
+    """Returns the backward flow, with NaN where the picture was uncovered or came into view.
 
     Each pixel takes one Newton step from a source that lands near it. That is exact for affine
     motion and holds at any speed, where iterating b(y) = -f(y + b(y)) diverges.
@@ -47,7 +47,7 @@ def invert(flow: Flow) -> Tensor:
 
 
 def slope(flow: Tensor, axis: int) -> Tensor:
-    """The gentler of the differences to either side, which does not reach across an outline."""
+    """Returns the gentler of the two one-sided differences, so as not to cross an outline."""
     if flow.shape[axis] == 1:
         return torch.zeros_like(flow)
     steps = flow.diff(dim=axis).nan_to_num_(0, 0, 0)
@@ -57,9 +57,9 @@ def slope(flow: Tensor, axis: int) -> Tensor:
 
 
 def nearby_source(flow: Tensor, ends: Tensor) -> Tensor:
-    """For each pixel, the flat index of the fastest source that lands on it, or else in its tile.
+    """Finds the flat index of the fastest source that lands on each pixel, or else in its tile.
 
-    What moves faster is taken to be in front. With no such source, it is the pixel itself.
+    What moves faster is taken to be in front. A pixel with no such source gets its own index.
     """
     batch, _, height, width = flow.shape
     count, (x, y) = height * width, ends.round().nan_to_num_(-1).unbind(1)

@@ -16,14 +16,14 @@ from flowwarp.media.images import list_files
 
 
 class Series(NamedTuple):
-    """A flow for each gap between frames. It is read when it is asked for."""
+    """A flow for each gap between frames. Each flow is read only when it is asked for."""
 
     gaps: int
-    read: Callable[[int], tuple[object, Tensor]]  # its name, and [2, H, W]
+    read: Callable[[int], tuple[object, Tensor]]  # gives a gap's file and [2, H, W] flow
 
 
 def flow_paths(path: Path) -> list[Path]:
-    """The flow files that a path is or holds, in order. A clip or its frames give none."""
+    """Lists the flow files at a path, in order. A clip or a folder of frames has none."""
     if not path.is_dir():
         return [path] if is_flow_file(path) else []
     paths = list_files(path, FLOW_SUFFIXES)
@@ -33,7 +33,7 @@ def flow_paths(path: Path) -> list[Path]:
 
 
 def check_series(paths: Sequence[Path]) -> None:
-    """Flows that are mixed with others, or that lack one, would add up to the wrong motion."""
+    """Rejects a series that mixes file names or skips a number, which would give wrong motion."""
     kinds = {re.sub(r"\d+", "#", path.name.casefold()): path.name for path in reversed(paths)}
     if len(kinds) > 1:
         names = " and ".join(sorted(kinds.values())[:2])
@@ -51,7 +51,7 @@ def is_flow_file(path: Path) -> bool:
 
 
 def open_series(path: Path, vectors: ExrVectors | None) -> tuple[Series, Series | None]:
-    """The flows, and the backward ones if the same files have them."""
+    """Opens the forward flows, and the backward ones if the same files hold them."""
     if not (paths := flow_paths(path)):
         raise ValueError(f"{path}: not a flow file or a folder of them")
     check_series(paths)
@@ -64,7 +64,7 @@ def open_series(path: Path, vectors: ExrVectors | None) -> tuple[Series, Series 
             len(paths), lambda gap: (paths[gap], read_flow(paths[gap], exr_vectors=vectors))
         ), None
 
-    # A renderer writes a file for each frame, which has the way on and the way back.
+    # A renderer writes a file for each frame, with both its forward and its backward flow.
     both = functools.lru_cache(8)(lambda frame: files.exr_flows(paths[frame], vectors))
 
     def read(backward: bool, gap: int) -> tuple[object, Tensor]:

@@ -41,7 +41,7 @@ class Estimator(Settings):
 
     def build(self, device: torch.device) -> Estimate:
         if self.flow == "raft":
-            from flowwarp.flow.estimators.raft import Raft  # which needs torchvision
+            from flowwarp.flow.estimators.raft import Raft  # imported late: needs torchvision
 
             return Raft(self.raft_weights, self.still_threshold, device)
         if self.raft_weights is not None:

@@ -10,18 +10,19 @@ from flowwarp.flow.estimators.grey import inside_bars, pixel_grid
 from flowwarp.media.arrays import Array
 from flowwarp.media.images import resize_image
 
-SIZE = 64, 96  # that frames are compared at, whatever their shape
-REACH = 24, 36  # pixels, of the search for a pan
-# A cut passes all of these tests. Cuts gave up to 0.26 and 0.27 on the last two, and pans 0.59 or
-# more on the first of them. Motion that is wild enough to pass has no usable flow either.
+SIZE = 64, 96  # frames are compared at this size, whatever their shape
+REACH = 24, 36  # how far to search for a pan, in pixels
+# A cut passes all of these tests. Measured cuts have a panned likeness of up to 0.26 and round
+# trips of up to 0.27, while pans have a panned likeness of 0.59 or more. Motion that is wild
+# enough to pass has no usable flow either.
 MIN_CHANGE = 12  # grey levels, on average
-MAX_LIKENESS = 0.7  # correlation, in place
+MAX_LIKENESS = 0.7  # correlation, with no shift
 MAX_PANNED_LIKENESS = 0.3  # correlation of detail, at the best shift
 MAX_ROUND_TRIPS = 0.3  # the share of pixels that the flows there and back agree on
 
 
 def has_cut(greys: Sequence[Array]) -> bool:
-    """Within a run of grey frames. After a flash, the same shot goes on, and that is no cut."""
+    """Says whether a run of grey frames has a cut. A flash within one shot does not count."""
     return is_cut(greys[0], greys[-1]) and (
         len(greys) == 2 or any(is_cut(*pair) for pair in itertools.pairwise(greys))
     )
@@ -48,7 +49,7 @@ def is_cut(before: Array, after: Array) -> bool:
 
 
 def detail(grey: Array) -> Array:
-    """Its edges and texture, at an even contrast and with a norm of 1."""
+    """Returns a frame's edges and texture, with even contrast and a norm of 1."""
     fine, coarse = (cv2.GaussianBlur(grey.astype(np.float32), (0, 0), s) for s in (0.7, 2.5))
     band = fine - coarse
     even = band / np.sqrt(cv2.GaussianBlur(band * band, (0, 0), 4) + 4)

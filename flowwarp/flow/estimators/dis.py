@@ -15,7 +15,7 @@ from flowwarp.flow.inverse import with_inverse
 from flowwarp.media.arrays import Array
 from flowwarp.media.images import Frame, on_host, resize_image
 
-MIN_SIDE = 32  # on less, DIS can crash the process
+MIN_SIDE = 32  # pixels; on smaller frames, DIS can crash the process
 MAX_SIDE = 2**14  # OpenCV holds coordinates in 16 bits
 WANTED_SIDE, MAX_SHRINK = 88, 4  # frames shrink while their shorter side keeps this much
 
@@ -39,10 +39,11 @@ def create(*, refinements: int) -> cv2.DISOpticalFlow:
 
 
 class Dis:
-    """Estimates directly between a group's first and last frames, since errors add up in a chain.
+    """Estimates flow directly between a group's first and last frames, since chained errors add up.
 
-    That loses fast motion, so it starts from a chain of coarse flows through the frames between.
-    It holds OpenCV objects, which remember a frame size and cannot be pickled: make one per job.
+    A direct estimate misses fast motion, so it starts from a chain of coarse flows through the
+    frames between. Make one instance per job: its OpenCV objects remember a frame size and cannot
+    be pickled.
     """
 
     def __init__(self, threshold: float, device: torch.device) -> None:
@@ -62,21 +63,24 @@ class Dis:
             if self.threshold and has_cut(run):
                 flow.fill(math.nan)
             flows.append(from_opencv(flow))
-        # Its patches are several cells wide, so the inverse may be twice as coarse as usual.
+        # DIS's patches are several cells wide, so the inverse may be twice as coarse as usual.
         return with_inverse(torch.cat(flows).to(self.device), shrunk(size, 2))
 
     def chains(self, runs: Sequence[Sequence[Array]]) -> list[Array]:
-        """A rough flow through each run of grey frames."""
+        """Returns a rough flow from the first to the last frame of each run of grey frames."""
         links = zip(*map(self.links, runs), strict=True)
         chains = compose(Flow(torch.cat([from_opencv(flow) for flow in link])) for link in links)
         return [to_opencv(chain) for chain in resize_flow(chains, runs[0][0].shape).split(1)]
 
     def links(self, greys: Sequence[Array]) -> list[Array]:
-        """Coarse flows from each frame to the next."""
+        """Estimates a coarse flow from each frame to the next."""
         coarse = [resize_image(grey, shrunk(grey.shape, 2)) for grey in greys]
         return [calc(self.coarse, *pair, None) for pair in itertools.pairwise(coarse)]
 
 
 def calc(estimator: cv2.DISOpticalFlow, first: Array, second: Array, guess: Array | None) -> Array:
-    """Once given a guess, an estimator always needs one: with None it would reuse the last."""
+    """Estimates the flow from `first` to `second`, starting from `guess`.
+
+    An estimator that has been given a guess always needs one: with None, it would reuse the last.
+    """
     return estimator.calc(first, second, guess)  # type: ignore[arg-type]

@@ -22,9 +22,9 @@ CAMERA_VOTES = 0.6
 
 
 def keep_evident(flow: Array, first: Array, second: Array, threshold: float) -> Array:
-    """`flow` where the uint8 grey frames bear it out, and the background's elsewhere.
+    """Keeps `flow` where the uint8 grey frames support it, and uses the background's elsewhere.
 
-    `threshold` is the least mismatch, in grey levels, that counts as evidence. 0 keeps all of it.
+    `threshold` is the least mismatch, in grey levels, that counts as evidence. 0 keeps all flow.
     """
     if threshold == 0:
         return flow
@@ -46,7 +46,7 @@ def evident(flow: Array, first: Array, second: Array, threshold: float) -> Array
         return cv2.remap(after, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
     def mismatch(moved: Array) -> Array:
-        """In squared grey levels."""
+        """Returns the local difference from the first frame, in squared grey levels."""
         difference: Array = moved - before
         difference -= typical(difference)  # a change of exposure is not motion
         return cv2.blur(np.square(difference), WINDOW)
@@ -54,7 +54,7 @@ def evident(flow: Array, first: Array, second: Array, threshold: float) -> Array
     background, camera = np.zeros_like(flow), fit_camera(flow, grid)
     by_flow, by_background, by_camera = map(mismatch, (followed(flow), after, followed(camera)))
     if camera_moves(by_background, by_camera):
-        # What the camera carries out of view cannot speak against it.
+        # Pixels that the camera carries out of view are no evidence against its motion.
         stays = cv2.inRange(grid + camera, (-1, -1), (width, height)) > 0
         background, by_background = camera, by_camera * stays
 
@@ -78,13 +78,13 @@ def evident(flow: Array, first: Array, second: Array, threshold: float) -> Array
 
 
 def typical(values: Array) -> float:
-    """The median of a sample. np.median takes several times as long on so few."""
+    """Returns the median of a subsample. np.median takes several times as long on so few values."""
     sample = values[::4, ::4].ravel()
     return float(np.partition(sample, len(sample) // 2)[len(sample) // 2])
 
 
 def regions_holding(mask: Array, seeds: Array) -> Array:
-    """The connected regions of `mask` that hold one of `seeds`."""
+    """Returns the connected regions of `mask` that contain one of `seeds`."""
     labels = np.empty(mask.shape, np.int32)
     count, _ = cv2.connectedComponents(mask.view(np.uint8), labels, connectivity=4)
     kept = np.zeros(count, bool)
@@ -93,7 +93,7 @@ def regions_holding(mask: Array, seeds: Array) -> Array:
 
 
 def fit_camera(flow: Array, grid: Array) -> Array:
-    """The affine flow that most of `flow` agrees with."""
+    """Fits the affine flow that most of `flow` agrees with."""
     stride = max(1, min(flow.shape[:2]) // 12)
     some = slice(stride // 2, None, stride)
     points, moves = grid[some, some].reshape(-1, 2), flow[some, some].reshape(-1, 2)
@@ -106,7 +106,7 @@ def fit_camera(flow: Array, grid: Array) -> Array:
 
 
 def camera_moves(by_stillness: Array, by_camera: Array) -> bool:
-    """Whether most of the picture matches better under the camera's flow than under none."""
+    """Says whether most of the picture matches better under the camera's flow than under none."""
     still = cv2.resize(by_stillness, TILES, interpolation=cv2.INTER_AREA)
     moving = cv2.resize(by_camera, TILES, interpolation=cv2.INTER_AREA)
     return bool(np.mean(still > 1.3 * moving + 0.01) >= CAMERA_VOTES)

@@ -10,7 +10,7 @@ from flowwarp.flow.fields import FlowPair, resize_flow
 from flowwarp.media.arrays import as_tensor
 from flowwarp.media.images import Frame, on_device
 
-# A user's: two uint8 [3, H, W] frames to the [2, h, w] flow from the first to the second.
+# Takes two uint8 [3, H, W] frames, and returns the [2, h, w] flow from the first to the second.
 type FlowFunction = Callable[[Tensor, Tensor], Any]
 
 
@@ -22,7 +22,7 @@ def ask_function(
 ) -> FlowPair:
     def ask(*pair: Frame) -> Tensor:
         planes = (on_device(frame, device).movedim(-1, 0) for frame in pair)
-        # Copies, which the function may change.
+        # The function gets copies, so it may change them.
         copies = (frame.clone(memory_format=torch.contiguous_format) for frame in planes)
         with torch.no_grad():
             flow = as_tensor(function(*copies), "the flow function's result")

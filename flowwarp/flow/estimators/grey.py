@@ -25,7 +25,7 @@ def small_grey(frame: Array, size: tuple[int, int]) -> Array:
 
 
 def inside_bars(first: Array, second: Array) -> tuple[slice, slice]:
-    """The rows and columns within the black bars that both grey frames have on opposite sides."""
+    """Returns the rows and columns inside black bars that both frames have on opposite sides."""
     if max(first[0, 0], first[-1, -1], second[0, 0], second[-1, -1]) > BLACK:
         return slice(None), slice(None)
 
@@ -41,12 +41,12 @@ def inside_bars(first: Array, second: Array) -> tuple[slice, slice]:
 
 @functools.lru_cache(maxsize=4)
 def pixel_grid(height: int, width: int) -> Array:
-    """[h, w, 2], with each pixel's own (x, y)."""
+    """Returns an [h, w, 2] array that holds each pixel's own (x, y)."""
     return to_opencv(pixel_positions(height, width, "cpu")[None])
 
 
 def from_opencv(flow: Array) -> Tensor:
-    """[h, w, 2] to [1, 2, h, w]."""
+    """Converts an OpenCV [h, w, 2] flow to a [1, 2, h, w] tensor."""
     return torch.from_numpy(flow).movedim(-1, 0)[None].contiguous()
 
 

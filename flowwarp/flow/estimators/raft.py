@@ -30,7 +30,7 @@ MIN_SIDE, SIDE_MULTIPLE = 128, 8
 
 
 class Raft:
-    """Estimates directly between a group's first and last frames."""
+    """Estimates flow directly between a group's first and last frames."""
 
     def __init__(self, weights: PathLike | None, threshold: float, device: torch.device) -> None:
         path = None if weights is None else existing_file(weights).resolve()
@@ -52,7 +52,7 @@ class Raft:
 
     @torch.no_grad()
     def estimate(self, pairs: Tensor) -> Tensor:
-        """From uint8 [B, 2, H, W, 3]."""
+        """Runs RAFT on uint8 [B, 2, H, W, 3] pairs of frames, and returns [B, 2, H, W] flows."""
         first, last = (
             end.movedim(-1, 1).contiguous().float() / 127.5 - 1 for end in pairs.unbind(1)
         )
@@ -60,7 +60,10 @@ class Raft:
         return flows.float()
 
     def evident(self, flows: Tensor, pairs: Tensor, groups: Sequence[Sequence[Frame]]) -> Tensor:
-        """The test of evidence runs on the CPU, so the whole batch goes there and back once."""
+        """Removes motion that the frames do not support, and makes the flow across a cut NaN.
+
+        The tests run on the CPU, so the whole batch is moved there and back once.
+        """
         kept = []
         for flow, pair, frames in zip(
             flows.cpu().split(1), pairs.cpu().numpy(), groups, strict=True
@@ -102,13 +105,13 @@ def download_weights() -> dict[str, Tensor]:
 
 
 def published_checksums() -> tuple[str, ...]:
-    """The start of the SHA-256 of each file that torchvision publishes, which ends its name."""
+    """Returns the SHA-256 prefixes of torchvision's RAFT files, taken from their names."""
     every = *optical_flow.Raft_Large_Weights, *optical_flow.Raft_Small_Weights
     return tuple(Path(weights.url).stem.rpartition("-")[2] for weights in every)
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
-    """A safetensors file, or an unaltered copy of torchvision's download. No other pickle."""
+    """Reads a safetensors file or an unaltered torchvision download, and refuses other pickles."""
     content = path.read_bytes()
     if hashlib.sha256(content).hexdigest().startswith(published_checksums()):
         return dict(torch.load(io.BytesIO(content), map_location="cpu", weights_only=True))
@@ -116,6 +119,6 @@ def read_weights(path: Path) -> dict[str, Tensor]:
         return safetensors.torch.load(content)
     except safetensors.SafetensorError:
         raise ValueError(
-            f"{path}: neither safetensors nor one of torchvision's published RAFT files. Other "
-            "pickles can run code; save yours with safetensors.torch.save_file"
+            f"{path}: the file is neither safetensors nor one of torchvision's published RAFT "
+            "files. Other pickles can run code; save yours with safetensors.torch.save_file"
         ) from None
