@@ -17,7 +17,7 @@ type Array = NDArray[Any]
 
 
 def as_tensor(data: Any, name: str) -> Tensor:
-    """A tensor, an array or a Pillow image as a tensor, sharing its memory where that can be."""
+    """Converts a tensor, an array or a Pillow image to a tensor, sharing memory if possible."""
     if isinstance(data, Tensor):
         return data.detach()
     if hasattr(data, "convert"):  # Pillow, which would clip deep grey rather than scale it
@@ -31,24 +31,24 @@ def as_tensor(data: Any, name: str) -> Tensor:
     if data.flags.writeable:
         return torch.from_numpy(data)
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # that it is read-only; it is only read
+        warnings.simplefilter("ignore")  # torch warns of a read-only array; nothing writes to it
         return torch.from_numpy(data)
 
 
 def open_array(path: Path) -> Array:
-    """A read-only map of a .npy file. It is never unpickled."""
+    """Maps a .npy file into memory, read-only, without unpickling it."""
     existing_file(path)
     try:
         array = np.lib.format.open_memmap(path, "r")
     except (ValueError, OverflowError, SyntaxError, TypeError, tokenize.TokenError) as error:
         raise ValueError(f"{path}: not a whole NumPy array of numbers ({error})") from error
     if array.dtype.kind not in "fiu":
-        raise ValueError(f"{path}: it holds {array.dtype}, and not real numbers")
+        raise ValueError(f"{path}: it holds {array.dtype}, not real numbers")
     return array
 
 
 def read_exr(path: Path) -> dict[str, Array]:
-    """Each channel by its name, as float32 over the display window. NaN is where it has no data."""
+    """Reads each channel by name, as float32 over the display window. Missing data is NaN."""
     try:
         import OpenEXR
     except ImportError as error:
@@ -77,7 +77,11 @@ def read_exr(path: Path) -> dict[str, Array]:
 
 
 def displayed(pixels: Array, data: tuple[Array, Array], display: tuple[Array, Array]) -> Array:
-    """A window is its first and its last (x, y). Renderers crop the data, or add a margin."""
+    """Places the data window's pixels in the display window, and fills the rest with NaN.
+
+    Each window is given by its first and last (x, y). The two differ when a renderer crops the data
+    or adds a margin.
+    """
     corners = np.array([data, display], np.int64)[..., ::-1]
     first = corners[:, 0].max(0)
     end = np.maximum(corners[:, 1].min(0) + 1, first)

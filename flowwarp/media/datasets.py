@@ -27,7 +27,7 @@ class CaptionedClip(NamedTuple):
 
 
 def find_clips(folder: Path) -> list[Path]:
-    """The video files at any depth, in an order that is the same on every machine.
+    """Lists the video files at any depth, in an order that is the same on every machine.
 
     Links are followed. Hidden names are left out, and so are flowwarp's output folders.
     """
@@ -65,7 +65,11 @@ def column_name(text: str) -> str:
 
 
 def csv_rows(path: Path) -> Iterator[Row]:
-    """The header is the first row that names both columns. Its delimiter is the file's."""
+    """Yields the rows of a CSV manifest.
+
+    The header is the first row that names a clip column and a caption column. It also decides the
+    delimiter.
+    """
     lines = read_text(path).split("\n")
     headers = (
         (number, delimiter, [column_name(cell.strip(' "')) for cell in line.split(delimiter)])
@@ -104,7 +108,7 @@ def json_rows(path: Path) -> Iterator[Row]:
 
 
 def read_manifest(path: Path) -> list[CaptionedClip]:
-    """Its paths are relative to the manifest."""
+    """Reads the clips and captions in a manifest. Its paths are relative to its own folder."""
 
     def only(row: Row, columns: Sequence[str]) -> str:
         found = [(name, value) for name, value in row[1] if name in columns]
@@ -148,7 +152,7 @@ def read_folder(folder: Path) -> list[CaptionedClip]:
 
 
 def read_dataset(data: PathLike) -> list[CaptionedClip]:
-    """A manifest, or a folder with a .txt beside each clip or else with one manifest."""
+    """Reads a manifest, or a folder that has a .txt beside each clip or a single manifest."""
     path = Path(data)
     if path.is_dir():
         clips = read_folder(path)
@@ -157,5 +161,5 @@ def read_dataset(data: PathLike) -> list[CaptionedClip]:
     else:
         raise ValueError(f"{path}: expected a folder, or one of {', '.join(MANIFEST_SUFFIXES)}")
     if not clips:
-        raise ValueError(f"{path}: it has no clips")
+        raise ValueError(f"{path}: the dataset has no clips")
     return clips

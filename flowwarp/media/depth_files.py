@@ -9,12 +9,12 @@ from flowwarp.media.arrays import Array, open_array, read_exr
 from flowwarp.media.images import decode_deep, open_image
 from flowwarp.media.limits import check_picture
 
-LOSSY_LEVELS = 3  # by which a lossy format parts the channels of grey
+LOSSY_LEVELS = 3  # grey levels by which lossy compression can make a grey image's channels differ
 EXR_DEPTH = re.compile(r"(?i)Z|(.*\.)?depth\.[ZV]")
 
 
 def read_depth(path: Path) -> Array:
-    """float32 [H, W], in the file's own units."""
+    """Reads a depth map as float32 [H, W], in the file's own units."""
     if path.suffix.lower() == ".npy":
         values = open_array(path).squeeze()
         if values.ndim != 2:
@@ -27,7 +27,7 @@ def read_depth(path: Path) -> Array:
         planes = [channels[name] for name in named or channels if name != "A"]
     else:
         with open_image(path) as image:
-            image.load()  # which OpenCV would forgive for being cut off
+            image.load()  # raises for a truncated file, which OpenCV would accept
         pixels = decode_deep(path)
         planes = list(np.atleast_3d(pixels).transpose(2, 0, 1))
     rounding = LOSSY_LEVELS if planes and planes[0].dtype == np.uint8 else 0

@@ -41,7 +41,7 @@ def check_output(name: PathLike, *inputs: object) -> None:
     if not path.exists():
         return
     if not path.is_file():
-        raise ValueError(f"{path}: exists, and is not a regular file")
+        raise ValueError(f"{path}: the path exists, but is not a regular file")
     for other in inputs:
         if is_path(other) and Path(other).exists() and path.samefile(other):
             raise ValueError(f"{path}: this is an input, so it cannot be an output too")
@@ -49,7 +49,7 @@ def check_output(name: PathLike, *inputs: object) -> None:
 
 @contextlib.contextmanager
 def renamed_when_done(name: PathLike) -> Iterator[Path]:
-    """A path to make a file or a folder at, which takes the given name unless that fails."""
+    """Yields a temporary path for a file or folder, and renames it to `name` on success."""
     path = Path(name).resolve()
     scratch = path.with_name(PARTIAL_NAMES.replace("*", secrets.token_hex(8)))
     try:
@@ -69,7 +69,7 @@ def renamed_when_done(name: PathLike) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def atomic_write(name: PathLike) -> Iterator[BinaryIO]:
-    """A file that takes the given name only once it is complete and on disk."""
+    """Yields a file to write, which gets the given name only once it is complete and on disk."""
     check_output(name)
     with renamed_when_done(name) as partial, partial.open("xb") as file:
         yield file
@@ -77,12 +77,12 @@ def atomic_write(name: PathLike) -> Iterator[BinaryIO]:
 
 @contextlib.contextmanager
 def atomic_folder(name: PathLike) -> Iterator[Path]:
-    """A new folder that takes the given name only once it is complete."""
+    """Yields a new folder, which gets the given name only once it is complete."""
     path = Path(name)
     if not path.exists():
         check_output(path)
     elif not path.is_dir() or any(path.iterdir()):
-        raise ValueError(f"{path}: already exists; name a new or empty folder")
+        raise ValueError(f"{path}: the path already exists; name a new or empty folder")
     with renamed_when_done(name) as partial:
         partial.mkdir()
         yield partial

@@ -34,23 +34,24 @@ BACKGROUND = 128  # the grey that shows through what is transparent
 OVERSHOOT = 0.5  # bicubic resizing and VAEs go somewhat past the ends of their range
 
 BAND_PIXELS = 2**15
-# Named, since Pillow runs other programs for some of the rest.
+# Only these are opened, because Pillow runs external programs for some other formats.
 IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "AVIF", "GIF")
 
 
 def keep_to_worker_thread() -> None:
     """In a DataLoader worker, stops OpenCV from taking every core.
 
-    0 runs it on the calling thread. 1 would wait for threads that did not survive the fork.
+    A thread count of 0 runs OpenCV on the calling thread. A count of 1 would wait for threads that
+    did not survive the fork.
     """
     if torch.utils.data.get_worker_info() is not None:
         cv2.setNumThreads(0)
 
 
 def to_rgb(image: Array) -> Array:
-    """Grey, RGB or RGBA [H, W, C], with any strides, as contiguous RGB.
+    """Converts a grey, RGB or RGBA [H, W, C] image with any strides to contiguous RGB.
 
-    What is transparent shows grey, against which both light and dark things are seen to move.
+    Transparent pixels become grey, so that the motion of both light and dark things shows.
     """
     if image.shape[2] == 4 and image[..., 3].min() < 255:
         alpha = image[..., 3] / np.float32(255)
@@ -67,13 +68,13 @@ def split_into(image: Array, planes: Array) -> None:
 
 
 def bands(height: int, width: int) -> Iterator[slice]:
-    """Runs of rows that are small enough for a chain of NumPy's operations to stay in cache."""
+    """Splits the rows into bands small enough for a chain of NumPy operations to stay in cache."""
     rows = max(16, BAND_PIXELS // width)
     return (slice(top, min(top + rows, height)) for top in range(0, height, rows))
 
 
 def resize_image[Image: (Array, Tensor, Frame)](image: Image, size: tuple[int, int]) -> Image:
-    """To (height, width), by averaging if that shrinks it. A tensor stays on its device."""
+    """Resizes an image to (height, width), averaging if it shrinks. A tensor keeps its device."""
     if image.shape[:2] == size:
         return image
     shrinks = size[0] <= image.shape[0] and size[1] <= image.shape[1]
@@ -103,7 +104,10 @@ class Crop(NamedTuple):
 
 
 def centre_crop(stored: Sequence[int], size: Sequence[int], pixel_aspect: float = 1.0) -> Crop:
-    """The most of a picture that has the shape of `size`. A pixel is `pixel_aspect` wide."""
+    """Returns the largest central crop that has the aspect ratio of `size`.
+
+    `pixel_aspect` is a stored pixel's width divided by its height.
+    """
     height, width = stored[:2]
     aspect = size[1] / size[0] / pixel_aspect
     rows = min(height, max(1, round(width / aspect)))
@@ -121,7 +125,7 @@ def fit_image[Image: (Array, Tensor, Frame)](
 
 @contextlib.contextmanager
 def open_image(source: Path | BinaryIO, name: object = None) -> Iterator[PIL.Image.Image]:
-    """Only its header has been read. Pillow's errors come out as one line that names it."""
+    """Opens an image, reading only its header. Pillow's errors become one line that names it."""
     name = name or source
     file = existing_file(source).open("rb") if isinstance(source, Path) else source
     try:
@@ -139,19 +143,19 @@ def open_image(source: Path | BinaryIO, name: object = None) -> Iterator[PIL.Ima
 
 
 def upright(image: PIL.Image.Image) -> PIL.Image.Image:
-    """Decoded, and turned as its EXIF tag says."""
+    """Decodes an image, and rotates it as its EXIF tag says."""
     PIL.ImageOps.exif_transpose(image, in_place=True)
     return image
 
 
 def read_image(path: Path) -> Array:
-    """Upright RGB."""
+    """Reads an image as upright RGB."""
     with open_image(path) as image:
         return np.asarray(Frames([upright(image)])[0])
 
 
 def read_rgba(path: Path) -> Array:
-    """Upright, and opaque if the file has no alpha."""
+    """Reads an image as upright RGBA, which is opaque if the file has no alpha."""
     with open_image(path) as image:
         if image.has_transparency_data:
             return np.asarray(upright(image).convert("RGBA"))
@@ -159,7 +163,7 @@ def read_rgba(path: Path) -> Array:
 
 
 def is_animated(path: Path) -> bool:
-    """A camera's JPEG may hold a second picture, and a TIFF several, which are no animation."""
+    """Says whether an image is animated. Extra pictures in a JPEG or a TIFF do not count."""
     with open_image(path) as image:
         return image.format in ("PNG", "WEBP", "AVIF", "GIF") and getattr(
             image, "is_animated", False
@@ -167,7 +171,7 @@ def is_animated(path: Path) -> bool:
 
 
 def decode_deep(path: Path) -> Array:
-    """Upright grey or BGR, with all of its bits. Pillow keeps only 8 of a colour image's."""
+    """Decodes an upright grey or BGR image at full bit depth. Pillow cuts colour to 8 bits."""
     flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
     if (pixels := cv2.imdecode(np.fromfile(path, np.uint8), flags)) is None:
         raise ValueError(f"{path}: not a readable image")
@@ -180,7 +184,7 @@ def write_png(path: Path, image: Array) -> None:
 
 
 def read_images(paths: Iterable[Path], size: tuple[int, int] | None) -> Iterator[Array]:
-    """Each fitted to `size`, or else to the first one's."""
+    """Yields each image, fitted to `size` or else to the size of the first."""
     for path in paths:
         image = read_image(path)
         size = size or (image.shape[0], image.shape[1])
@@ -188,7 +192,7 @@ def read_images(paths: Iterable[Path], size: tuple[int, int] | None) -> Iterator
 
 
 def list_files(folder: Path, suffixes: Container[str]) -> list[Path]:
-    """In natural order: 2 before 10, and 0.04 before 0.2."""
+    """Lists the files with these suffixes in natural order: 2 before 10, and 0.04 before 0.2."""
     paths = [p for p in folder.iterdir() if p.suffix.lower() in suffixes and not is_hidden(p)]
     if all(re.fullmatch(r"\d+(\.\d+)?", path.stem) for path in paths):
         return sorted(paths, key=lambda path: (Decimal(path.stem), path.name))
@@ -217,7 +221,7 @@ def channels_last(frame: Tensor) -> Tensor:
 
 
 def black_and_white(frames: Sequence[Tensor]) -> tuple[float, float]:
-    """The values that stand for black and white in a whole clip."""
+    """Returns the values that stand for black and white, judging by the whole clip."""
     dtype = frames[0].dtype
     if dtype in (torch.uint8, torch.uint16):
         return 0, torch.iinfo(dtype).max
@@ -271,13 +275,13 @@ class Frames:
 
 
 def on_host(frames: Sequence[Frame]) -> list[Array]:
-    """Frames of one size as arrays. Those on a GPU come in one transfer, and so with one wait."""
+    """Converts frames of one size to arrays, fetching any on a GPU in a single transfer."""
     away = [frame for frame in frames if isinstance(frame, Tensor)]
     fetched = iter(torch.stack([f.to(away[0].device) for f in away]).cpu().numpy() if away else ())
     return [next(fetched) if isinstance(frame, Tensor) else frame for frame in frames]
 
 
 def on_device(frame: Frame, device: torch.device) -> Tensor:
-    """A tensor, which may share the frame's memory."""
+    """Returns the frame as a tensor on `device`, which may share the frame's memory."""
     # An upload from pageable memory is staged before it returns, but CUDA need not wait for it.
     return as_tensor(frame, "frame").to(device, non_blocking=device.type == "cuda")

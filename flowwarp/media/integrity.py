@@ -16,7 +16,7 @@ DEFAULT_RATE = 25  # frames a second, for a stream that has neither timestamps n
 
 MAX_OVERHEAD = 1024  # bytes between two of a Matroska file's packets
 
-INDEX_SHARE = 0.05  # of its bytes, at most, that its index takes at the end
+INDEX_SHARE = 0.05  # the largest share of a Matroska file that the index at its end may take
 
 
 def frame_period(stream: av.VideoStream) -> float:
@@ -24,7 +24,7 @@ def frame_period(stream: av.VideoStream) -> float:
 
 
 def stated_bytes(path: Path, stream: av.VideoStream) -> int:
-    """The least size that the header gives the file. A recorder that streams gives none.
+    """Returns the least file size that the header implies, or 0 if it gives none, as in a stream.
 
     FFmpeg plays a file that is cut off as far as it goes, which would pass for a short clip.
     """
@@ -46,7 +46,10 @@ def stated_bytes(path: Path, stream: av.VideoStream) -> int:
 
 
 def unbroken(path: Path, container: InputContainer, stream: av.VideoStream) -> Iterator[Any]:
-    """A Matroska file's packets. FFmpeg skips damage, which shows as a gap in bytes and in time."""
+    """Yields a Matroska file's packets, and raises an error at damage that FFmpeg would skip.
+
+    Damage shows as a gap both in bytes and in time.
+    """
     position, latest = None, 0.0
 
     def check(next_position: int, time: float) -> None:

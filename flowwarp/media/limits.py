@@ -1,4 +1,4 @@
-"""How large an input may be. Readers ask before they allocate."""
+"""Limits on the size of inputs, which readers check before they allocate memory."""
 
 import operator
 from collections.abc import Sequence
@@ -15,8 +15,8 @@ def check_picture(name: object, height: int, width: int) -> None:
         raise ValueError(f"{name}: it is {height}x{width}, which has no pixels")
     if max(height, width) > MAX_SIDE or height * width > MAX_PIXELS:
         raise ValueError(
-            f"{name}: it is {height}x{width}, and a picture can have {MAX_PIXELS:,} pixels and "
-            f"{MAX_SIDE:,} on a side"
+            f"{name}: it is {height}x{width}, and a picture can have at most {MAX_PIXELS:,} "
+            f"pixels, and {MAX_SIDE:,} on a side"
         )
 
 

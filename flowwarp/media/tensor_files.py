@@ -1,4 +1,4 @@
-"""Safetensors files, with errors that name them, and written whole or not at all."""
+"""Reading safetensors files with clear errors, and writing them whole or not at all."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -14,7 +14,10 @@ from flowwarp.version import __version__
 
 @contextlib.contextmanager
 def opened(name: PathLike, kind: str, version: int | None = None) -> Iterator[Any]:
-    """`kind` words the errors. A file that states another format `version` is refused."""
+    """Opens a safetensors file, and refuses one that states a format other than `version`.
+
+    `kind` is what error messages call the file, such as "noise".
+    """
     path = existing_file(name)
     try:
         with safetensors.safe_open(path, "pt") as file:
@@ -36,8 +39,8 @@ def write_tensors(name: PathLike, tensors: Mapping[str, Tensor], header: dict[st
         try:
             safetensors.torch.save_file(packed, partial, header)  # with no copy in memory
         except safetensors.SafetensorError as error:
-            raise OSError(f"{name}: could not be written ({error})") from error
-        partial.chmod(partial.parent.stat().st_mode & 0o666)  # the usual; safetensors' is private
+            raise OSError(f"{name}: the file could not be written ({error})") from error
+        partial.chmod(partial.parent.stat().st_mode & 0o666)  # safetensors makes it owner-only
 
 
 def as_text(settings: Mapping[str, object]) -> dict[str, str]:

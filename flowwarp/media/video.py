@@ -30,7 +30,7 @@ from flowwarp.media.limits import MAX_PIXELS, check_picture
 
 # These list their keyframes. A seek in the others can land after its goal, or between keyframes.
 INDEXED_FORMATS = (MP4, MATROSKA)
-# FFmpeg would show the first few as a terminal does, and open the files that the rest list.
+# FFmpeg would render the first five as terminal text, and open the files that the rest list.
 TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf", "concat", "hls", "dash")
 REORDERED = 16  # the first frame to be shown is among this many packets
 HDR_TRANSFERS = 16, 18  # PQ and HLG
@@ -39,7 +39,7 @@ DECODER_LIMITS = {"max_pixels": str(MAX_PIXELS)}
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
-    """The file's first video stream. FFmpeg's errors come out as one line that names the file."""
+    """Opens a file's first video stream. FFmpeg's errors become one line that names the file."""
     try:
         # An absolute path cannot be taken for a URL.
         with av.open(str(path.absolute()), options=DECODER_LIMITS) as container:
@@ -69,7 +69,7 @@ def packet_stamp(packet: "av.Packet[Any]") -> int | None:
 
 
 def packet_times(path: Path, stream: av.VideoStream) -> Iterator[float]:
-    """In the order in which they are stored. A clock that starts again is carried on."""
+    """Yields each packet's time in stored order, continuing the count if the clock restarts."""
     container = stream.container
     assert isinstance(container, InputContainer)
     every = (
@@ -88,16 +88,16 @@ def packet_times(path: Path, stream: av.VideoStream) -> Iterator[float]:
 
 
 def is_restart(time: float, latest: float, stream: av.VideoStream) -> bool:
-    """As where two MPEG streams were joined."""
+    """Says whether the clock has restarted, as it does where two MPEG streams were joined."""
     is_indexed = stream.container.format.name in INDEXED_FORMATS
     return not is_indexed and time < latest - REORDERED * frame_period(stream)
 
 
 def frame_times(path: Path, start: float = 0, end: float = math.inf) -> Array:
-    """Each frame's seconds since the first, rising, up to one past `end`.
+    """Returns each frame's time in seconds since the first, in order, up to one frame past `end`.
 
-    Some before `start` may be left out. Headers are not asked, since their lengths are often
-    missing or wrong.
+    Some frames before `start` may be left out. The times come from the packets, because the lengths
+    in headers are often missing or wrong.
     """
     with opened(path) as (container, stream):
         rest = packet_times(path, stream)
@@ -121,7 +121,7 @@ def seek(time: float, container: InputContainer, stream: av.VideoStream) -> None
 def packets_from(
     time: float, container: InputContainer, stream: av.VideoStream
 ) -> Iterator["av.Packet[av.VideoStream]"]:
-    """From a keyframe that is no later than `time` on the file's own clock."""
+    """Returns the packets, starting at a keyframe no later than `time` on the file's own clock."""
     if container.format.name in INDEXED_FORMATS:
         seek(time, container, stream)
         return container.demux(stream)
@@ -153,7 +153,7 @@ def frame_stamp(frame: av.VideoFrame, stream: av.VideoStream) -> int | None:
 def timed_frames(
     frames: Iterable[av.VideoFrame], stream: av.VideoStream, start: int | None
 ) -> Iterator[tuple[float, av.VideoFrame]]:
-    """Each frame with its seconds since the stamp `start`, or else since the first frame.
+    """Yields each frame with its seconds since the stamp `start`, or else since the first frame.
 
     Missing or falling times are repaired.
     """
@@ -168,7 +168,7 @@ def timed_frames(
 
 
 def frames_of(path: Path, start: float) -> Generator[Decoded, None, None]:
-    """Most of those before `start` seconds are left out, and are not decoded."""
+    """Yields a video's decoded frames, skipping most of those before `start` seconds."""
     origin = None
     if start > 2 * SEEK_MARGIN:
         with opened(path) as (container, stream):
@@ -192,7 +192,7 @@ def frames_of(path: Path, start: float) -> Generator[Decoded, None, None]:
 
 
 def nearest_frames(frames: Iterator[Decoded], times: Sequence[float]) -> Iterator[Decoded]:
-    """The frame nearest to each of the rising `times`. It decodes no further than it must."""
+    """Yields the frame nearest to each of the rising `times`, decoding no further than needed."""
     current, following = next(frames), next(frames, None)
     for time in times:
         while following is not None and following.time - time < time - current.time - 1e-9:
@@ -201,7 +201,7 @@ def nearest_frames(frames: Iterator[Decoded], times: Sequence[float]) -> Iterato
 
 
 def orientation(frame: av.VideoFrame) -> tuple[bool, int, int]:
-    """How to show a frame: whether to swap its axes, then the direction of its rows and columns."""
+    """Returns how to turn a frame upright: whether to swap axes, then the row and column steps."""
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
         return False, 1, 1
@@ -215,7 +215,10 @@ def orientation(frame: av.VideoFrame) -> tuple[bool, int, int]:
 def decode(
     path: Path, size: tuple[int, int] | None = None, times: Sequence[float] | None = None
 ) -> Iterator[Array]:
-    """Upright RGB frames: all, or those nearest to `times`; as stored, or fitted to `size`."""
+    """Yields upright RGB frames: all of them, or those nearest to `times`.
+
+    They are fitted to `size` if it is given, and otherwise keep their stored size.
+    """
     with contextlib.closing(frames_of(path, times[0] if times else 0)) as every:
         first = next(every)
         swaps, down, across = orientation(first.frame)
@@ -235,7 +238,7 @@ def decode(
 
 
 def shown_size(path: Path) -> tuple[int, int]:
-    """Upright, and widened or narrowed to square pixels, as a player shows it."""
+    """Returns the size at which a player shows the video: upright, and with square pixels."""
     with contextlib.closing(frames_of(path, 0)) as frames:
         _, frame, pixel_aspect = next(frames)
     height, width = frame.height, max(1, round(frame.width * pixel_aspect))
@@ -254,7 +257,7 @@ def pixels_of(frame: av.VideoFrame, converter: VideoReformatter) -> Array:
 def video_writer(
     path: PathLike, size: tuple[int, int], fps: float
 ) -> Iterator[Callable[[Array], None]]:
-    """A function that adds an RGB frame of even (height, width) to an H.264 .mp4 file."""
+    """Yields a function that adds an RGB frame to an H.264 .mp4 file. `size` must be even."""
     check_output(path)
     with renamed_when_done(path) as partial, av.open(str(partial), "w", format="mp4") as container:
         rate = Fraction(fps).limit_denominator(1001)
@@ -273,7 +276,7 @@ def video_writer(
 
 
 def write_video(path: PathLike, frames: Iterable[torch.Tensor], fps: float) -> None:
-    """Of uint8 [3, H, W] frames, each as it comes."""
+    """Writes uint8 [3, H, W] frames to an .mp4 file, encoding each one as it arrives."""
     rest = iter(frames)
     first = next(rest)
     with video_writer(path, (first.shape[1], first.shape[2]), fps) as write:
