@@ -12,7 +12,7 @@ from flowwarp.media.arrays import Array, as_tensor
 from flowwarp.noise.degradation import mix_into
 from flowwarp.noise.seeds import choose_seed
 
-# From a frame, the backward flow and a source of new frames, to the next frame.
+# Takes a frame, the backward flow and a function that draws new noise. Returns the next frame.
 type Rule = Callable[[Tensor, Tensor, Callable[[], Tensor]], Tensor]
 
 PYOCO_ALPHA = 2.0  # the weight of the frame before, against 1 for new noise
@@ -20,7 +20,7 @@ MIN_CHANGE = 0.5  # pixels of flow
 
 
 class Baseline:
-    """`.noise` is the current [channels, height, width] frame, and `.step` makes the next."""
+    """A simpler noise. `.noise` is the current [C, H, W] frame, and `.step` makes the next."""
 
     def __init__(
         self,
@@ -72,12 +72,12 @@ def interpolated(mode: str, noise: Tensor, backward: Tensor, draw: Callable[[], 
 
 
 def pyoco(noise: Tensor, _: Tensor, draw: Callable[[], Tensor]) -> Tensor:
-    """Progressive noise: each frame mixes the one before with new noise, in place on the screen."""
+    """Makes progressive noise, by mixing the previous frame with new noise without moving it."""
     return mix_into(draw(), noise, 1 / (1 + PYOCO_ALPHA))
 
 
 def control_a_video(noise: Tensor, backward: Tensor, draw: Callable[[], Tensor]) -> Tensor:
-    """Draws again where the picture changes. With no pictures here, that is where it moves."""
+    """Redraws the noise where the picture changes, which here means where the flow moves it."""
     return noise.where(backward.square().sum(0) < MIN_CHANGE**2, draw())
 
 

@@ -46,17 +46,19 @@ def evaluate(
     Args:
         result: a noise file, a Go-with-the-Flow folder, a video or a folder of images.
         motion: the clip, scene, flows or motion file that it should follow.
-        model: whose noise it is, if the file does not say; and whose frame rate a folder has.
+        model: the model that the noise is for, if the file does not say. A folder of images is
+            taken to have this model's frame rate.
         prompt: what the clip should show, for CLIP.
         lpips: "alex", "vgg" or "squeeze", to add LPIPS.
         clip_model: a CLIP model's folder or Hub name, to add its scores.
-        reading: how `motion` was read, as the commands' flags: start, whole_clip, camera and so on.
-            By default, as a noise file records; for a clip, at its own frame rate.
+        reading: options for reading `motion`, named like the commands' flags: start, whole_clip,
+            camera and so on. For noise, the defaults are those that its file records. For a clip,
+            `motion` is read at the clip's frame rate.
     """
     path, source = Path(result), Source.of(motion, **reading)
     if kind_of(path) == "noise":
         if prompt or lpips or clip_model:
-            raise ValueError(f"{path}: it is noise, and LPIPS and CLIP score pictures")
+            raise ValueError(f"{path}: it is noise, but LPIPS and CLIP can only score pictures")
         return evaluate_noise(path, source.path, model, reading)
     if prompt and not clip_model:
         raise ValueError("a prompt is scored by CLIP; name its model too")
@@ -102,14 +104,17 @@ def evaluate_noise(
     motion = Source.of(source, **recorded | given).shaped(size, count).open(spec)
     fine = spec.noise_size(size)
     pairs = (step.flows.resized(fine) for step in motion.steps(spec.temporal, fine))
-    # Two pixels to a cell would blur a layer's edge; four do not, and are a quarter to keep.
+    # Four pixels along a cell's side take a quarter of the memory; two would blur a layer's edge.
     flows = [resize_flow(pair.forward, spec.noise_size(size, 4))[0] for pair in pairs]
     each = (followed("motion_score_step", noise[n : n + 2], [flow]) for n, flow in enumerate(flows))
     return scores | means(each) | (followed("motion_score", noise, flows) if flows else {})
 
 
 def whiteness(noise: Tensor) -> Scores:
-    """Each test's worst frame. Its p-value allows for the number of frames (Bonferroni)."""
+    """Runs the whiteness tests, and reports the worst frame for each.
+
+    The p-values are Bonferroni-corrected for the number of frames.
+    """
     scores: Scores = {"mean": float(noise.mean()), "variance": float(noise.var())}
     for name, test in (("morans_i", morans_i), ("ks", ks_test)):
         worst = min(

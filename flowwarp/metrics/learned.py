@@ -16,7 +16,7 @@ Scores = dict[str, float | None]
 
 
 class Lpips:
-    """Zhang et al. (2018). torchvision downloads the network's weights on first use."""
+    """The LPIPS distance (Zhang et al., 2018). torchvision downloads its weights on first use."""
 
     def __init__(self, network: Any, device: torch.device) -> None:
         try:
@@ -44,7 +44,7 @@ class Lpips:
 
 
 class ClipScores:
-    """Cosines of a frame's CLIP embedding: with the prompt, the frame before and the reference."""
+    """The CLIP similarity of a frame to the prompt, the previous frame and the reference frame."""
 
     def __init__(self, model: PathLike, prompt: str | None, device: torch.device) -> None:
         try:

@@ -1,4 +1,4 @@
-"""How like each other two frames are. They are uint8 RGB, [H, W, 3]."""
+"""Measures of how similar two uint8 RGB [H, W, 3] frames are."""
 
 import cv2
 import numpy as np
@@ -15,10 +15,10 @@ def psnr(first: Array, second: Array) -> float:
 
 
 def ssim(first: Array, second: Array) -> float | None:
-    """As Wang et al. (2004) define it, over the three channels. None if its window does not fit."""
+    """Computes SSIM (Wang et al., 2004) over three channels, or None if its window does not fit."""
     if min(first.shape[:2]) < WINDOW:
         return None
-    height, width = (side - WINDOW + 1 for side in first.shape[:2])  # where it does
+    height, width = (side - WINDOW + 1 for side in first.shape[:2])  # where the window fits
     parts = (slice(rows.start, rows.stop + WINDOW - 1) for rows in bands(height, width // 2 + 1))
     total = sum(total_ssim(first[part], second[part]) for part in parts)
     return float(total / (3 * height * width))

@@ -19,11 +19,13 @@ class NothingInViewError(ValueError):
 def motion_score(
     first: Tensor | Array, last: Tensor | Array, flows: Tensor | Array, reach: int | None = None
 ) -> float:
-    """1 is ideal, 0 is unrelated noise, and below 0 the noise is correlated in the wrong place.
+    """Score how closely noise follows the flows from one latent frame to another.
 
-    It is 1 - |C - A|² / |A|², where C is the covariance between the cells of two latent frames, and
-    A is what C would be if the flows carried continuous white noise exactly. Cells of `last` that
-    hold anything from outside the first frame are left out.
+    1 is ideal, 0 is unrelated noise, and below 0 the noise is correlated in the wrong place.
+
+    The score is 1 - |C - A|² / |A|², where C is the covariance between the cells of the two frames,
+    and A is what C would be if the flows carried continuous white noise exactly. Cells of `last`
+    that hold anything from outside the first frame are left out.
 
     Args:
         first, last: [N, h, w], with N independent samples: channels, of one seed or several. The
@@ -62,7 +64,7 @@ def motion_score(
 
 
 def ideal_covariance(flows: Tensor, cells: tuple[int, int]) -> tuple[Tensor, Tensor, Tensor]:
-    """The entries that are not zero: a first frame's cell, a last frame's cell, and the value."""
+    """Returns the ideal covariance's non-zero entries, as first cells, last cells and values."""
     rows, columns = cells
     size = height, width = rows * POINTS, columns * POINTS
     starts = pixel_positions(height, width, "cpu")
@@ -71,7 +73,7 @@ def ideal_covariance(flows: Tensor, cells: tuple[int, int]) -> tuple[Tensor, Ten
         x, y = points.add(0.5).div_(POINTS).floor_().int().unbind()
         return y.mul_(columns).add_(x)
 
-    # A cell that the first frame's rim ends in holds something from beyond the rim too.
+    # A cell that the first frame's edge lands in also holds something from beyond that edge.
     pure = torch.zeros(size, dtype=torch.bool, device="cpu")
     pure[1:-1, 1:-1] = True
     ends, in_view = starts, torch.ones_like(pure)

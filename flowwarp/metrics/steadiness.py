@@ -9,7 +9,7 @@ from flowwarp.flow.fields import sampling_grid
 
 
 def warping_error(frames: Tensor, backward_flows: Tensor) -> float:
-    """The mean squared difference between each frame and the one before, moved onto it.
+    """Measure the mean squared difference between each frame and the warped previous frame.
 
     `frames` are [T, C, H, W], and the result is in their units, squared. `backward_flows` are
     [T-1, 2, H, W]. Pixels whose flow is unknown, or leads out of the frame, are left out.
@@ -22,7 +22,7 @@ def warping_error(frames: Tensor, backward_flows: Tensor) -> float:
     total = count = 0.0
     for before, after, flow in zip(frames, frames[1:], backward_flows, strict=False):
         grid = sampling_grid(flow[None].float()).nan_to_num_(2, 2, 2)
-        # Between the outermost pixels' centres, so that no value is made up.
+        # Only points between the outermost pixels' centres count, so that no value is made up.
         (x, y), (height, width) = grid[0].unbind(-1), frames.shape[2:]
         counted = (x.abs() <= 1 - 1 / width + 1e-6) & (y.abs() <= 1 - 1 / height + 1e-6)
         moved = F.grid_sample(

@@ -11,7 +11,7 @@ from flowwarp.media.arrays import Array, as_tensor
 
 
 class Verdict(NamedTuple):
-    """For white noise the statistic is near 0, and the p-value is uniform from 0 to 1."""
+    """A test's result. For white noise the statistic is near 0, and the p-value is uniform."""
 
     statistic: float
     p_value: float
@@ -27,7 +27,7 @@ def checked_planes(noise: Tensor | Array) -> Tensor:
 
 
 def morans_i(noise: Tensor | Array) -> Verdict:
-    """The correlation of pixels that share a side, over all planes of [..., H, W] noise.
+    """Measure the correlation of pixels that share a side, over all planes of [..., H, W] noise.
 
     The p-value is two-sided, from the exact mean and variance for independent normal pixels. Pass
     one frame: the frames of a clip are not independent of each other.
@@ -51,7 +51,7 @@ def morans_i(noise: Tensor | Array) -> Verdict:
 
 
 def ks_test(noise: Tensor | Array) -> Verdict:
-    """The Kolmogorov-Smirnov test of one frame's values against the standard normal.
+    """Run the Kolmogorov-Smirnov test on one frame's values, against the standard normal.
 
     The p-value is Kolmogorov's series with Stephens's correction for the number of values.
     """
