@@ -24,7 +24,7 @@ def mix_into(fresh: Tensor, noise: Tensor, gamma: float) -> Tensor:
 def degrade_in_place(latents: Tensor, gamma: float | Sequence[float], seed: int) -> Tensor:
     """Degrades [items, T', C, h, w] latents, by one gamma or by one for each item.
 
-    Its draws are none of those that warping makes, even with the same seed.
+    The new noise is independent of the noise that warping draws, even with the same seed.
     """
     gammas = gamma if isinstance(gamma, Sequence) else [gamma]
     for index, latent in enumerate(latents.unbind(1) if any(gammas) else ()):

@@ -37,7 +37,7 @@ def save_noise(
 
 
 def gwtf_array(path: Path) -> Path | None:
-    """The noise array of a Go-with-the-Flow folder, or None for a noise file."""
+    """Returns the path of a Go-with-the-Flow folder's noise array, or None for a noise file."""
     if path.is_dir():
         return path / NOISES
     if path.suffix.lower() in PICKLE_SUFFIXES:
@@ -75,5 +75,5 @@ def load_noise_settings(path: PathLike) -> dict[str, str]:
         return settings
     with opened(path, "noise", FORMAT_VERSION) as file:
         if (settings := dict(file.metadata() or {})).get("content") == "motion":
-            raise ValueError(f"{path}: it is a motion file, and not noise; load_motion reads it")
+            raise ValueError(f"{path}: it is a motion file, not noise; read it with load_motion")
     return settings

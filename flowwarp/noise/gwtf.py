@@ -20,12 +20,12 @@ from flowwarp.noise.state import NoiseState
 from flowwarp.spec import LatentSpec
 
 FLOWS, CLIP, FIRST_FRAME = "flows_dxdy.npy", "input.mp4", "first_frame.png"
-RECORD = "flowwarp.json"  # ours: what a noise file has in its header
+RECORD = "flowwarp.json"  # flowwarp's addition: the settings that a noise file has in its header
 CLIP_FPS = 12
 
 
 def read_record(folder: Path) -> dict[str, str]:
-    """Empty for a folder that the original wrote."""
+    """Reads the settings that flowwarp stored. A folder that Go-with-the-Flow wrote has none."""
     if not (path := folder / RECORD).exists():
         return {}
     try:
@@ -35,7 +35,7 @@ def read_record(folder: Path) -> dict[str, str]:
 
 
 def read_noises(path: Path, spec: LatentSpec, reduction: Reduction) -> Tensor:
-    """[T', C, h, w], from a folder's [T, h, w, C] array."""
+    """Reads a folder's [T, h, w, C] noise array, and reduces it to [T', C, h, w] latent frames."""
     noises = open_array(path)
     if noises.dtype.kind != "f" or noises.shape[3:] != (spec.channels,) or noises.size == 0:
         raise ValueError(
@@ -54,7 +54,7 @@ def read_noises(path: Path, spec: LatentSpec, reduction: Reduction) -> Tensor:
 def writing_folder(
     path: PathLike, motion: Motion, plan: Plan, seed: int, device: torch.device
 ) -> Iterator[Watcher]:
-    """A function to call with each step, of which it stores item 0."""
+    """Writes a Go-with-the-Flow folder for item 0. Yields the function to call with each step."""
     from flowwarp.media.video import video_writer
 
     if plan.steps == 0:

@@ -53,14 +53,14 @@ class Plan:
         check_values("a clip's noise", self.latent_frames * spec.channels * math.prod(self.cells))
         if options.reduction == "blend_norm" and self.cells[0] < 2:
             raise ValueError("blend_norm needs latents at least 2 cells high")
-        # Video frames to a step. The blends average over every frame, so they need them all.
+        # The number of video frames in a step. A blend averages every frame, so its stride is 1.
         self.stride = (
             1 if options.step_per_frame or options.reduction != "nearest" else spec.temporal
         )
         self.steps = (num_frames - 1) // self.stride
 
     def latent_of(self, frame: int) -> int | None:
-        """The latent frame that a video frame's noise goes into, if any."""
+        """Returns the latent frame that a video frame's noise goes into, if any."""
         if self.options.reduction == "nearest":
             return None if frame % self.spec.temporal else frame // self.spec.temporal
         # Go-with-the-Flow's groups, not the VAE's: latent i starts at frame floor(i T / F).
@@ -68,7 +68,7 @@ class Plan:
 
 
 def pool(noise: Tensor, grid: int) -> Tensor:
-    """Each cell's sum over `grid`, which keeps unit variance."""
+    """Sums each `grid` × `grid` cell and divides by `grid`, which keeps unit variance."""
     if not noise.is_cpu:
         return F.avg_pool2d(noise, grid, divisor_override=grid)
     *leading, height, width = noise.shape
@@ -82,7 +82,7 @@ def pool(noise: Tensor, grid: int) -> Tensor:
 def reduce_in_time(
     plan: Plan, frames: Iterable[Tensor], items: int, device: torch.device
 ) -> Tensor:
-    """[items, T', C, h, w], from the noise before the first step and after each one."""
+    """Builds [items, T', C, h, w] latents from the noise before the first step and after each."""
     shape = items, plan.latent_frames, plan.spec.channels, *plan.cells
     latents = torch.zeros(shape, dtype=torch.float32, device=device)
     counts = [0] * plan.latent_frames

@@ -20,13 +20,16 @@ FULL_SPEED = 0.015  # of the longer side, per frame; fixed, so that slight motio
 
 
 def panel_size(size: tuple[int, int]) -> tuple[int, int]:
-    """Even, as H.264 asks."""
+    """Returns the size of one panel, with even sides as H.264 requires."""
     height, width = (2 * max(1, round(side / max(size) * PANEL_SIDE / 2)) for side in size)
     return height, width
 
 
 def flow_panel(flow: Array) -> Array:
-    """[2, h, w] pixels per frame. Hue is direction and colour is speed; unknown flow is black."""
+    """Draws a [2, h, w] flow, given in pixels per frame.
+
+    Hue shows direction and saturation shows speed. Unknown flow is black.
+    """
     known = np.isfinite(flow[0]) & np.isfinite(flow[1])
     dx, dy = np.where(known, flow, 0)
     speed, degrees = cv2.cartToPolar(dx, dy, angleInDegrees=True)
@@ -36,7 +39,7 @@ def flow_panel(flow: Array) -> Array:
 
 
 def noise_panel(noise: Array, cell: int) -> Array:
-    """Up to three channels of [C, H, W] noise as red, green and blue, pooled over a sliding cell.
+    """Draws up to three channels of [C, H, W] noise as RGB, pooled over a sliding cell.
 
     At the centre of each latent cell this is the latent's value. Between them it shows motion of
     less than a cell, which blocks would show only as flicker.
@@ -47,7 +50,7 @@ def noise_panel(noise: Array, cell: int) -> Array:
 
 
 def side_by_side(panels: dict[str, Array], size: tuple[int, int]) -> Array:
-    """Each panel at `size`, under its name."""
+    """Joins the panels side by side, each resized to `size` and labelled with its name."""
     picture = np.hstack([resize_image(panel, size) for panel in panels.values()])
     for index, name in enumerate(panels):
         left, font = index * size[1], cv2.FONT_HERSHEY_SIMPLEX
@@ -61,13 +64,16 @@ SLOWEST_FPS, FASTEST_FPS = 8, 60  # noise that is shown more slowly does not see
 
 
 def shown_state(plan: Plan, seed: int) -> NoiseState:
-    """Draws are counted by channel, so three channels repeat the real state's first three."""
+    """Starts a noise state that has only the channels that are shown, at most three.
+
+    Each channel has its own random draws, so these match the full state's first channels.
+    """
     return NoiseState.start((1, min(3, plan.spec.channels), *plan.noise_size), seed, "cpu")
 
 
 @contextlib.contextmanager
 def previewing(path: PathLike, motion: Motion, plan: Plan, seed: int) -> Iterator[Watcher]:
-    """A function to call with each step, of which it shows item 0."""
+    """Writes a preview video of item 0. Yields the function to call with each step."""
     from flowwarp.media.video import video_writer
 
     if Path(path).suffix.lower() != ".mp4":

@@ -7,7 +7,7 @@ import torch
 
 from flowwarp.kernels.checks import SEED_END, check_count
 
-RANK_STRIDE = 0x9E3779B97F4A7C15  # odd, so that no two ranks meet
+RANK_STRIDE = 0x9E3779B97F4A7C15  # odd, so that no two ranks get the same seed
 
 
 def process_rank() -> int:
@@ -19,12 +19,15 @@ def process_rank() -> int:
 
 
 def named_seed(seed: int, *names: object) -> int:
-    """A seed of its own for each part of a job, the same in every process."""
+    """Derives a separate seed for a named part of a job. It is the same in every process."""
     return int.from_bytes(hashlib.sha256(ascii((seed, *names)).encode()).digest(), "big") % SEED_END
 
 
 def choose_seed(seed: int | None, generator: torch.Generator | None = None) -> int:
-    """The given seed, one from `generator`, or one from torch's own that differs between ranks."""
+    """Returns `seed`, or else draws one from `generator` or from torch's global generator.
+
+    A seed from the global generator differs between ranks.
+    """
     if seed is not None:
         return check_count("seed", seed, SEED_END)
     if generator is not None:

@@ -1,4 +1,4 @@
-"""A noise field between two steps, and where its seed comes from."""
+"""The state of a noise field between two warping steps."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from flowwarp.kernels import Draw, white_noise
 
 
 class NoiseState(NamedTuple):
-    """The op's state, batched or not. `steps` counts the steps taken, so none repeats its draws."""
+    """The warp op's state, batched or not. `steps` counts steps, so that each draws new noise."""
 
     noise: Tensor
     density: Tensor

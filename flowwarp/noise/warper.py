@@ -53,7 +53,7 @@ class NoiseWarper:
         return self.noise
 
     def state_dict(self) -> dict[str, Tensor]:
-        """All that resuming needs. It holds only tensors, so safetensors can store it."""
+        """Return the state needed to resume. It holds only tensors, so safetensors can store it."""
         return {
             name: torch.as_tensor(value).clone() for name, value in self._state._asdict().items()
         }
