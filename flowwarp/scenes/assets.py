@@ -18,7 +18,7 @@ SHAPE_ERROR = 0.06  # of the ratio of the sides; networks round theirs to whole 
 
 
 class Bitmap(NamedTuple):
-    """A layer's shape, from a file. Places are (x, y) in the image."""
+    """A layer's shape, read from a file. Positions are (x, y) in the image."""
 
     alpha: Array  # uint8, over its bounding box
     corner: Array  # of that box
@@ -26,23 +26,23 @@ class Bitmap(NamedTuple):
 
 
 def chequers(size: tuple[int, int]) -> Array:
-    """Something to see the motion by, where there is no image."""
+    """Draws a chequerboard, which shows the motion of a scene that has no image."""
     rows, columns = (np.arange(side) * 12 // max(size) for side in size)
     return np.dstack([((rows[:, None] + columns) % 2 * 48 + 104).astype(np.uint8)] * 3)
 
 
 class Assets:
-    """Each file is read once, so scenes that are edits of each other can share this."""
+    """A cache of a scene's files. Scenes that are edits of each other can share one."""
 
     def __init__(self, image: Path | None, size: tuple[int, int]) -> None:
-        """`size` is for a scene with no image."""
+        """Reads the image. A scene with no image gets a chequerboard of `size`."""
         self.image = read_image(image) if image else chequers(size)
         self.size = self.image.shape[0], self.image.shape[1]
         self.has_image = image is not None
         self.forget()
 
     def forget(self) -> None:
-        """All but the image will be read again."""
+        """Clears the caches, so that every file but the image is read again."""
         self.bitmaps = functools.cache(functools.partial(read_bitmap, self.size))
         self.depths = functools.cache(functools.partial(read_nearness, self.size, self.has_image))
 
@@ -56,7 +56,7 @@ class Assets:
 
 
 def check_covers(name: object, size: tuple[int, ...], image_size: tuple[int, int]) -> None:
-    """A map of another shape could be a crop of the image, or all of it squeezed."""
+    """Rejects a map whose aspect ratio is not the image's, as it could be cropped or squeezed."""
     if abs(math.log(size[0] * image_size[1] / (size[1] * image_size[0]))) > SHAPE_ERROR:
         raise ValueError(
             "{}: it is {}x{}, and the image is {}x{}; ".format(name, *size, *image_size)
@@ -65,7 +65,11 @@ def check_covers(name: object, size: tuple[int, ...], image_size: tuple[int, int
 
 
 def read_bitmap(image_size: tuple[int, int], path: Path, is_picture: bool) -> Bitmap:
-    """It selects what is over half of its greatest alpha or, in an opaque mask, brightness."""
+    """Reads a layer's mask or picture.
+
+    The layer covers the pixels whose alpha is over half of the greatest alpha. For an opaque mask,
+    brightness is used in place of alpha.
+    """
     rgba = read_rgba(path)
     red, green, blue, plane = cv2.split(rgba)
     if not is_picture and plane.min() >= 128:
@@ -89,7 +93,7 @@ def read_nearness(size: tuple[int, int], has_image: bool, path: Path, is_inverse
 
 
 def fitted_nearness(values: Array, size: tuple[int, int], has_image: bool, name: object) -> Array:
-    """From inverse depth. It is not resized, since that would blend near with far."""
+    """Converts inverse depth to nearness, without resizing, which would blend near with far."""
     if values.ndim != 2 or not ((values > 0) & np.isfinite(values)).any():
         raise ValueError(f"{name}: expected [H, W] with some depth that is positive and finite")
     if has_image:

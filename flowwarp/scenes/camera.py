@@ -16,7 +16,7 @@ from flowwarp.scenes.tracks import Track
 
 X, Y, Z = range(3)
 SUBJECT = np.array([0, 0, 1])
-IN_FRONT = 1e-4  # the least of its distance that a point may keep, and still be seen
+IN_FRONT = 1e-4  # a point is visible only while it keeps this share of its distance
 
 
 class Shot(NamedTuple):
@@ -36,7 +36,7 @@ class Rig:
         self.focal = max(image_size) / 2 / math.tan(math.radians(camera.fov / 2))  # pixels
 
     def shot(self, time: float | None, grid: Grid) -> Shot:
-        """None is the shot that took the image."""
+        """Returns the camera's shot at `time`. None gives the shot that took the image."""
         pose = self.rest if time is None else self.track.at(time)
         pan, tilt, roll, zoom, dolly, truck, pedestal, orbit = pose
         circled = turn(orbit, X, Z)
@@ -49,10 +49,10 @@ class Rig:
 def reproject(
     seen: Shot, nearness: Array | float, other: Shot, rows: slice | None = None
 ) -> tuple[Array, Array]:
-    """Where the `other` shot sees each pixel's point, as [2, h, W], and how much nearer it is.
+    """Returns where `other` sees each pixel of `seen`, as [2, h, W], and how much nearer it is.
 
-    `nearness` is of those `rows`, or is one value. Both results are NaN for a point that is behind
-    the other shot. A ray that misses its depth ends in the sky.
+    `nearness` covers the given `rows`, or is a single value. Both results are NaN for a point
+    behind the other camera. A ray that never reaches its depth ends in the sky.
     """
     to_pixel, box = np.linalg.inv(other.to_ray), (rows or seen.grid.whole[0], seen.grid.whole[1])
     points = mapped(to_pixel @ seen.to_ray, box)

@@ -1,4 +1,4 @@
-"""The nearness of an image's pixels, from a model, and as a moved camera sees it."""
+"""Nearness (1 / depth): estimating it for an image, and viewing it from a moved camera."""
 
 import collections
 import os
@@ -17,17 +17,20 @@ UNKNOWN = -1.0
 SKY = 1e9  # Blender and others give the background a depth of 1e10
 MAX_NEARNESS = 1e3
 METRIC_MODELS = ("zoedepth", "depth_pro", "glpn", "prompt_depth_anything")  # the rest give inverse
-MAX_WIDTH = 64  # pixels, that a point is drawn
+MAX_WIDTH = 64  # pixels; no point is drawn wider than this
 
 
 def inverted(depth: Array) -> Array:
-    """NaN where a sensor's 0 says that it does not know."""
+    """Converts depth to inverse depth. A depth of 0, which sensors use for unknown, becomes NaN."""
     with np.errstate(all="ignore"):
         return np.where(depth > 0, np.where(depth < SKY, 1 / depth, 0), np.nan)
 
 
 def estimate_depth(image: PathLike, model: PathLike) -> Array:
-    """An image's inverse depth, float32 [h, w], from a transformers model's folder or Hub name."""
+    """Estimate an image's inverse depth, as float32 [h, w].
+
+    `model` is the folder or Hub name of a transformers depth model.
+    """
     try:
         import transformers
     except ImportError as error:
@@ -49,7 +52,10 @@ def estimate_depth(image: PathLike, model: PathLike) -> Array:
 
 
 def as_nearness(inverse_depth: Array) -> Array:
-    """Scaled so that the subject has 1. That is the median of the middle, leaving out the sky."""
+    """Scales inverse depth so that the subject has a nearness of 1.
+
+    The subject's depth is the median over the middle of the image, leaving out the sky.
+    """
     step = max(1, min(inverse_depth.shape) // 256)
     some = inverse_depth[::step, ::step]
     middle = some[tuple(slice(side // 3, side - side // 3) for side in some.shape)]
@@ -61,7 +67,10 @@ def as_nearness(inverse_depth: Array) -> Array:
 
 
 def seen_from(nearness: Array, rest: Shot, shot: Shot) -> Array:
-    """A depth buffer of the points on `rest`'s grid, with UNKNOWN where it shows none of them."""
+    """Renders the points of `rest`'s grid as `shot` sees them, into a buffer of nearness.
+
+    Pixels that show no point are UNKNOWN.
+    """
     height, width = shot.grid.size
     # Enlarged points leave cracks, so each is drawn wider than its spacing and then trimmed. Those
     # that are up to 2, 4, 8... pixels wide go to a buffer each.
@@ -90,7 +99,10 @@ def seen_from(nearness: Array, rest: Shot, shot: Shot) -> Array:
 
 
 def filled(nearness: Array) -> Array:
-    """What was hidden is taken to lie at the farther end of its gap. Rows suit level ground."""
+    """Fills each gap with the nearness of its farther end, since what was hidden lies behind.
+
+    Rows are filled first, which suits level ground.
+    """
     if nearness.min() < 0:
         nearness = filled_rows(nearness)
     if nearness.min() < 0:

@@ -19,7 +19,7 @@ MAX_BYTES, MAX_FRAMES, MAX_LAYERS, MAX_POINTS, MAX_KEYS = 2**24, 100_000, 250, 1
 
 
 def located(name: Any, info: pydantic.ValidationInfo) -> Any:
-    """A file's paths start from its folder, and may have been written on Windows."""
+    """Resolves a path against the scene file's folder. Windows backslashes are accepted."""
     if not isinstance(name, str) or not info.context:
         return name
     if not name or "\0" in name:
@@ -52,11 +52,11 @@ type Point = tuple[Length, Length]
 
 
 class Part(BaseModel, extra="forbid", allow_inf_nan=False, validate_default=True, frozen=True):
-    """A misspelt field is an error, since it would otherwise be motion that never happens."""
+    """A part of a scene. Unknown fields are errors, or a misspelt move would silently be lost."""
 
 
 class Keyed(Part, frozen=True):
-    """`ease` and `path` say how the pose comes here from the key before."""
+    """A pose at one frame. `ease` and `path` say how it is reached from the previous key."""
 
     frame: Annotated[int, Field(ge=0)]
     ease: Literal["linear", "in", "out", "in-out"] = "linear"
@@ -99,7 +99,7 @@ class Layer(Part, frozen=True):
     @pydantic.model_validator(mode="after")
     def has_one_shape(self) -> Self:
         if sum(shape is not None for shape in (self.polygon, self.mask, self.picture)) != 1:
-            raise ValueError("a layer has one of polygon, mask and picture")
+            raise ValueError("a layer must have exactly one of polygon, mask and picture")
         if self.polygon:
             (x, y), *rest = self.polygon
             dx, dy = max(((px - x, py - y) for px, py in rest), key=lambda d: abs(d[0]) + abs(d[1]))
@@ -109,7 +109,7 @@ class Layer(Part, frozen=True):
 
 
 class Camera(Part, frozen=True):
-    """It moves what lies under the layers. With no depth map, that is a flat picture."""
+    """The camera, which moves what lies under the layers. With no depth map, that is flat."""
 
     fov: Annotated[float, Field(ge=1, le=160)] = 60  # degrees across the image's longer side
     depth: File | None = None  # far is large
@@ -123,10 +123,10 @@ class Camera(Part, frozen=True):
         return self
 
     def with_move(self, text: str, frames: int) -> "Camera":
-        """One move through the whole scene, such as "pan=10,zoom=1.2", in place of its keys."""
+        """Return a camera whose keys are one move over all frames, such as "pan=10,zoom=1.2"."""
         pairs = [part.split("=") for part in re.split(r"[,\s]+", re.sub(r"\s*=\s*", "=", text))]
         if any(len(pair) != 2 for pair in pairs) or len(dict(pairs)) < len(pairs):
-            raise ValueError(f"a camera move is like pan=10,zoom=1.2; got {text!r}")
+            raise ValueError(f"a camera move must look like pan=10,zoom=1.2; got {text!r}")
         if frames < 2:
             raise ValueError("a camera move needs more than one frame")
         key: dict[str, Any] = dict(pairs)
@@ -137,7 +137,10 @@ class Camera(Part, frozen=True):
 
 
 class Scene(Part, frozen=True):
-    """Later layers lie on top. A scene that has only a camera needs no image."""
+    """An image, its moving layers and a camera.
+
+    Later layers lie on top. A scene that has only a camera needs no image.
+    """
 
     version: Literal[1] = 1
     image: File | None = None
@@ -160,7 +163,7 @@ class Scene(Part, frozen=True):
 
     @property
     def files(self) -> set[Path]:
-        """All that it names."""
+        """The paths of all the files that the scene names."""
         shapes = (path for layer in self.layers for path in (layer.mask, layer.picture))
         named = self.image, self.camera.depth, self.camera.inverse_depth, *shapes
         return {path for path in named if path}
@@ -179,7 +182,7 @@ class Scene(Part, frozen=True):
         """Read a scene file. The paths in it start from its folder."""
         file = existing_file(path)
         if file.stat().st_size > MAX_BYTES:
-            raise ValueError(f"{path}: a scene file can have {MAX_BYTES:,} bytes")
+            raise ValueError(f"{path}: a scene file can have at most {MAX_BYTES:,} bytes")
         try:
             data = json.loads(file.read_bytes())
         except UnicodeDecodeError as error:
@@ -199,7 +202,7 @@ class Scene(Part, frozen=True):
         return validated(Scene, data, name, {"folder": folder})
 
     def to_data(self, folder: Path) -> dict[str, Any]:
-        """As a file in that folder has it."""
+        """Return the JSON data that a scene file in `folder` would hold."""
         data = self.model_dump(mode="json", exclude_defaults=True, context={"folder": folder})
         return {"version": VERSION} | data
 
@@ -207,7 +210,7 @@ class Scene(Part, frozen=True):
         """Write a scene file, which appears only once it is complete."""
         check_output(path, *self.files)
         text = json.dumps(self.to_data(Path(path).resolve().parent), indent=2, ensure_ascii=False)
-        # A point to a line. No string can match, since its line ends are escaped.
+        # Puts each point on one line. No string can match, since its line ends are escaped.
         text = re.sub(r"\[\n\s*(\S+),\n\s*([-+.\de]+)\n\s*\]", r"[\1, \2]", text)
         with atomic_write(path) as file:
             file.write(f"{text}\n".encode())

@@ -21,7 +21,7 @@ def shift(x: float, y: float) -> Array:
 
 
 def turn(degrees: float, first: int, second: int) -> Array:
-    """A rotation that takes the `first` axis towards the `second`."""
+    """Returns the rotation that takes the `first` axis towards the `second`."""
     matrix, angle = np.eye(3), math.radians(degrees)
     matrix[first, first] = matrix[second, second] = math.cos(angle)
     matrix[second, first], matrix[first, second] = math.sin(angle), -math.sin(angle)
@@ -47,7 +47,7 @@ class Grid(NamedTuple):
 
 
 def mapped(matrix: Array, box: Box) -> Array:
-    """float32 [k, h, w]: each pixel of the box, times a matrix of k rows."""
+    """Multiplies each pixel of the box by a matrix of k rows, giving float32 [k, h, w]."""
     ys, xs = (np.arange(side.start, side.stop) for side in box)
     across = (matrix[:, :1] * xs + matrix[:, 2:]).astype(np.float32)
     down = (matrix[:, 1:2] * ys).astype(np.float32)
@@ -55,13 +55,13 @@ def mapped(matrix: Array, box: Box) -> Array:
 
 
 def box_around(points: Array, size: tuple[int, int]) -> Box:
-    """The pixels whose centres lie within the bounds of [n, 2] points."""
+    """Returns the box of pixels whose centres lie within the bounds of [n, 2] points."""
     (left, top), (right, bottom) = np.ceil([points.min(0), points.max(0)]).clip(0, size[::-1])
     return slice(int(top), int(bottom)), slice(int(left), int(right))
 
 
 def warped(image: Array, matrix: Array, box: Box, interpolation: int, border: int) -> Array:
-    """The box of a grid, onto which `matrix` takes the image's pixels."""
+    """Warps an image onto a grid by `matrix`, and returns the part inside `box`."""
     rows, columns = box
     into_box = (shift(-columns.start, -rows.start) @ matrix)[:2]
     size = columns.stop - columns.start, rows.stop - rows.start

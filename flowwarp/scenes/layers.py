@@ -11,7 +11,7 @@ from flowwarp.scenes.tracks import Track
 
 
 def fill_polygon(points: Array, box: Box) -> Array:
-    """Whether it winds around each pixel's centre. OpenCV's fill would add the outline."""
+    """Marks the pixels whose centres lie inside a polygon. OpenCV's fill would add the outline."""
     rows, columns = box
     ends = np.roll(points, -1, 0)
     first, last = (
@@ -39,13 +39,13 @@ class Cutout:
         self.centre = (self.corners.min(0) + self.corners.max(0)) / 2
 
     def placement(self, time: float) -> Array:
-        """From where it was drawn to where it is at that time, in the image."""
+        """Returns the matrix that moves the layer from where it was drawn to its pose at `time`."""
         dx, dy, degrees, scale = self.track.at(time)
         posed = turn(degrees, 0, 1) @ np.diag([scale, scale, 1])
         return np.asarray(shift(dx, dy) @ shift(*self.centre) @ posed @ shift(*-self.centre))
 
     def cover(self, matrix: Array, size: tuple[int, int]) -> tuple[Box, Array]:
-        """A box of the grid that `matrix` puts it on, and which of the box's pixels it covers."""
+        """Places the layer on a grid by `matrix`. Returns its box and a mask of what it covers."""
         points = self.corners @ matrix[:2, :2].T + matrix[:2, 2]
         box = box_around(points, size)
         if self.bitmap is None or any(side.start == side.stop for side in box):
@@ -56,7 +56,7 @@ class Cutout:
         ) > 127
 
     def outline(self) -> list[Array]:
-        """Rings of [n, 2] points in the image, to draw it by."""
+        """Returns the layer's outline, as rings of [n, 2] points in the image."""
         if self.bitmap is None:
             return [self.corners]
         inside = (self.bitmap.alpha > 127).view(np.uint8)

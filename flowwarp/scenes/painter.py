@@ -28,12 +28,12 @@ def patched(picture: Array, gaps: Array) -> Array:
 
 class Painter:
     def __init__(self, stage: Stage, image: Array) -> None:
-        """`image` is the scene's, or a smaller copy."""
+        """Takes the scene's `image`, or a smaller copy of it."""
         self.stage, self.image = stage, image
 
     @functools.cached_property
     def photo(self) -> Array:
-        """On the stage's source grid."""
+        """The image, resampled onto the stage's source grid."""
         source = self.stage.source
         small, matrix = shrunk_for(self.image, self.stage.image_size, source.from_image)
         return warped(small, matrix, source.whole, cv2.INTER_CUBIC, cv2.BORDER_REPLICATE)
@@ -43,7 +43,7 @@ class Painter:
         return patched(self.photo, self.stage.holes)
 
     def backdrop(self, time: float) -> Array:
-        """What the camera sees under the layers."""
+        """Draws what the camera sees under the layers."""
         stage = self.stage
         moment, rest = stage.moment(time), stage.rig.shot(None, stage.source)
         x, y = reproject(moment.shot, moment.nearness, rest)[0]
@@ -75,7 +75,10 @@ class Painter:
 
 
 def shrunk_for(picture: Array, size: Sequence[int], matrix: Array) -> tuple[Array, Array]:
-    """A picture that spans `size`, no finer than `matrix` shows it, and its pixels' matrix."""
+    """Shrinks a picture that spans `size` to the scale at which `matrix` shows it.
+
+    Returns the shrunken picture, and the matrix that places its pixels.
+    """
     scale = min(1, np.hypot(*matrix[:2, 0]))
     height, width = (max(1, round(side * scale)) for side in size[:2])
     own = Grid.over(entire(size), (height, width))

@@ -28,7 +28,7 @@ class Renderer(Motion):
         size: (height, width). The image is scaled to cover it, and its centre is cropped.
         num_frames: play the scene over this many frames, instead of its own number.
         inverse_depth: [H, W], in place of the scene's depth map.
-        assets: its files, if they have been read already.
+        assets: the scene's files, if they have been read already.
     """
 
     has_pictures = True
@@ -44,7 +44,7 @@ class Renderer(Motion):
     ) -> None:
         self.size = check_size(size)
         self.num_frames = scene.frames if num_frames is None else check_num_frames(num_frames)
-        self.pace = (scene.frames - 1) / max(self.num_frames - 1, 1)  # scene frames to one of ours
+        self.pace = (scene.frames - 1) / max(self.num_frames - 1, 1)  # scene frames per frame
         assets = assets or Assets(scene.image, self.size)
         self.image, self.image_size = assets.image, assets.size
         self.box = centre_crop(self.image_size, self.size)
@@ -53,8 +53,8 @@ class Renderer(Motion):
             spans = np.ptp(cutout.corners.clip(0, self.image_size[::-1]), axis=0)
             if cutout.bitmap is None and spans.min() <= 1:
                 raise ValueError(
-                    f"layers[{index}].polygon: it holds next to nothing of the image, whose pixels "
-                    "go from [0, 0] to [{1}, {0}]".format(*self.image_size)
+                    f"layers[{index}].polygon: it covers next to nothing of the image, whose "
+                    "pixels go from [0, 0] to [{1}, {0}]".format(*self.image_size)
                 )
         self.rig = Rig(scene.camera, self.image_size)
         if inverse_depth is None:
@@ -75,7 +75,7 @@ class Renderer(Motion):
         return Painter(self.stage(self.size), self.image)
 
     def frame(self, index: int) -> Array:
-        """uint8 RGB [H, W, 3]. While nothing has moved, it is the image, fitted as any other is."""
+        """Draw a frame as uint8 RGB [H, W, 3]. If nothing has moved, it is the fitted image."""
         time = index * self.pace
         if np.array_equal(self.rig.track.at(time), self.rig.rest) and all(
             cutout.picture is None and np.allclose(cutout.placement(time), np.eye(3))
@@ -85,7 +85,7 @@ class Renderer(Motion):
         return self.painter.frame(time)
 
     def motion(self, first: Time, last: Time, size: Size | None = None) -> FlowPair:
-        """The exact flows between two frames, each [1, 2, H, W], on any grid over the picture.
+        """Compute the exact flows between two frames, each [1, 2, H, W], on a grid of any size.
 
         `forward` is NaN where a point gets covered, and `backward` where one is uncovered.
         """

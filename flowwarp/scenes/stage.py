@@ -18,9 +18,9 @@ from flowwarp.scenes.layers import Cutout
 from flowwarp.spec import Size
 
 OUTSIDE = 255  # as a label; the background is 0, and layers count from 1
-PARALLAX = 1.0  # pixels by which two depths may part, and count as one surface
-# Rounding a flow plus one of these gives a pixel that the step may take it to. It works in ticks of
-# 1/256, and with its carried fraction a pixel lands on either side of a flow that is not whole.
+PARALLAX = 1.0  # pixels; two depths whose flows differ by no more than this count as one surface
+# Adding one of these to a flow and rounding gives a pixel that the warp step may reach. The step
+# works in 1/256ths of a pixel and carries a fraction, so a fractional flow can land on either side.
 LANDING, PULLING = (1 / 512 - 0.5, 0.5 - 1 / 512), (1 / 512,)
 
 
@@ -36,7 +36,7 @@ class Moment(NamedTuple):
 def moment_at(
     grid: Grid, cutouts: Sequence[Cutout], rig: Rig, rest: Shot, nearness: Array | None, time: float
 ) -> Moment:
-    """`nearness` is as the `rest` shot sees it."""
+    """Computes what each pixel shows at `time`. `nearness` is as the `rest` shot sees it."""
     shot, labels, boxes = rig.shot(time, grid), np.zeros(grid.size, np.uint8), []
     placements = np.array([grid.from_image @ cutout.placement(time) for cutout in cutouts])
     for label, (cutout, placed) in enumerate(zip(cutouts, placements, strict=True), 1):
@@ -59,7 +59,7 @@ class Stage:
         crop: Crop,
         size: Size,
     ) -> None:
-        """The grid has `size`, and lies over `crop`. `nearness` is fitted to the image."""
+        """Lays a grid of `size` over `crop`. `nearness` covers the whole image."""
         check_picture("the scene's grid", *size)
         grid = Grid.over(crop, size)
         self.grid, self.image_size, self.cutouts, self.rig = grid, image_size, cutouts, rig
@@ -88,7 +88,11 @@ class Stage:
         return holes
 
     def flows(self, first: float, last: float) -> tuple[Array, Array]:
-        """Forward, NaN where covered; and backward, NaN where uncovered. Each is [2, H, W]."""
+        """Returns the forward and backward flows between two times, each [2, H, W].
+
+        The forward flow is NaN where a point gets covered, and the backward one where a point is
+        uncovered.
+        """
         before, after = self.moment(first), self.moment(last)
         forward, backward = self.camera_flow(before, after), self.camera_flow(after, before)
         self.add_layers(forward, before, after, LANDING)
@@ -114,9 +118,10 @@ class Stage:
         return flow
 
     def add_layers(self, flow: Array, start: Moment, end: Moment, reach: Sequence[float]) -> None:
-        """A pixel that could land on another layer is dropped, so that no two layers mix.
+        """Writes the layers' motion into `flow`.
 
-        At a layer's own rim the backward flow then fetches it.
+        A pixel that could land on another layer becomes NaN, so that no two layers mix. At a
+        layer's own edge, the backward flow then fetches it.
         """
         if not self.cutouts:
             return
@@ -136,7 +141,7 @@ class Stage:
 
 
 def with_margins(grid: Grid, image_size: tuple[int, int]) -> Grid:
-    """The grid, extended over what the crop left out of the image, by up to its own size."""
+    """Extends the grid over what the crop left out of the image, by up to its own size."""
     ends = grid.from_image @ np.array([[0, image_size[1]], [0, image_size[0]], [1, 1]])
     sides = np.array(grid.size[::-1])
     before = np.rint(-0.5 - ends[:2, 0]).clip(0, sides)

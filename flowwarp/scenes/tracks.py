@@ -14,7 +14,7 @@ FACTORS = ("scale", "zoom")  # these never curve, since an overshoot could take 
 
 
 class Track:
-    """A pose is a key's own fields in their order, with `move` as two numbers."""
+    """The poses between keys. A pose holds a key's fields in order, with `move` as two numbers."""
 
     def __init__(self, keys: Sequence[Keyed], kind: type[Keyed]) -> None:
         keys = keys or [kind(frame=0)]
@@ -26,7 +26,7 @@ class Track:
         can_curve = np.repeat([name not in FACTORS for name in names], widths)
         self.curves = np.outer([key.path == "smooth" for key in keys], can_curve)
 
-        # Catmull and Rom's speeds, except that a pose which two keys share stays still.
+        # These are Catmull-Rom speeds, except that a pose which two keys share stays still.
         index = np.arange(len(keys))
         before, after = np.maximum(index - 1, 0), np.minimum(index + 1, len(keys) - 1)
         spans = np.maximum(self.frames[after] - self.frames[before], 1)
@@ -34,7 +34,7 @@ class Track:
         self.curves &= (self.poses != self.poses[before]).any(1, keepdims=True)
 
     def at(self, frames: ArrayLike) -> Array:
-        """[..., pose], at any times. The end keys hold beyond their range."""
+        """Interpolates [..., pose] at any times. The first and last keys hold beyond the ends."""
         times = np.clip(frames, self.frames[0], self.frames[-1])
         after = np.searchsorted(self.frames, times)
         before = np.maximum(after - 1, 0)
