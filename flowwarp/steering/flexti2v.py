@@ -1,7 +1,7 @@
 """FlexTI2V's edits to a video's latents, written from the paper (Lai et al., 2025, Algorithm 1).
 
-Latents are [B, F, C, h, w]. Each latent frame answers to two images: the nearest at or before it,
-and the nearest after it. What belongs to those has a leading axis of these two sides.
+Latents are [B, F, C, h, w]. Two images steer each latent frame: the nearest at or before it, and
+the nearest after it. Tensors about those images have a leading axis of 2, one for each side.
 """
 
 import math
@@ -49,7 +49,10 @@ class Bounds(NamedTuple):
 
 
 def bounding_images(positions: Sequence[int], frames: int) -> Bounds:
-    """`positions` rise. A frame that has an image of its own answers to that one alone."""
+    """Finds the images on either side of each frame, given their rising `positions`.
+
+    A frame that has an image of its own is steered by that image alone.
+    """
     places, frame = torch.tensor(positions), torch.arange(frames)
     after = torch.searchsorted(places, frame, right=True)
     sides = torch.stack([after - 1, after])
@@ -60,7 +63,7 @@ def bounding_images(positions: Sequence[int], frames: int) -> Bounds:
 
 
 def swap_counts(settings: FlexTI2V, distances: Tensor, steps: int, cells: int) -> Tensor:
-    """Eq. 5, as [steps, 2, F] numbers of cells, each rounded to the nearest."""
+    """Computes how many cells to swap (Eq. 5), as [steps, 2, F] counts rounded to the nearest."""
     exists = distances.isfinite() & settings.swapping
     scale = PAPER_GAPS / max(distances.shape[1] - 1, 1) if settings.dynamic else 0
     gaps = distances.where(exists, 0) * scale
@@ -74,17 +77,17 @@ def swap_counts(settings: FlexTI2V, distances: Tensor, steps: int, cells: int) -
 def random_masks(
     counts: Tensor, items: int, cells: Sequence[int], draws: torch.Generator
 ) -> Tensor:
-    """[2, B, F, 1, h, w], each with exactly its count of cells set, for all channels alike."""
+    """Draws [2, B, F, 1, h, w] masks, each with exactly its count of cells set in all channels."""
     shape = 2, items, counts.shape[1], 1, math.prod(cells)
     shuffled = torch.rand(shape, generator=draws, device=draws.device).argsort(-1)
     return shuffled.lt(counts[:, None, :, None, None]).view(*shape[:-1], *cells)
 
 
 def replace_frames(latents: Tensor, images: Tensor, is_keyed: Tensor) -> Tensor:
-    """Eq. 3. `is_keyed` is [F]."""
+    """Replaces each frame that the [F] mask `is_keyed` marks with its image (Eq. 3)."""
     return images[0].where(is_keyed.view(-1, 1, 1, 1), latents)
 
 
 def swap_patches(latents: Tensor, images: Tensor, masks: Tensor) -> Tensor:
-    """Eq. 4, with the image before and then with the one after."""
+    """Swaps in the masked cells of the earlier image, and then of the later one (Eq. 4)."""
     return images[1].where(masks[1], images[0].where(masks[0], latents))

@@ -18,7 +18,10 @@ from flowwarp.steering.flexti2v import FlexTI2V
 
 
 def by_latent_frame(keyframes: Mapping[int, Any], num_frames: int, group: int) -> dict[int, Any]:
-    """In order. A latent frame covers `group` video frames, except the first."""
+    """Maps the keyframes to their latent frames, in order.
+
+    Each latent frame after the first covers `group` video frames.
+    """
     if not isinstance(keyframes, Mapping):
         raise TypeError(f"keyframes must map frames to images, got {type(keyframes).__name__}")
     positions: dict[int, int] = {}
@@ -40,7 +43,7 @@ def by_latent_frame(keyframes: Mapping[int, Any], num_frames: int, group: int) -
 
 
 def moved_along(latents: Tensor, home: int, pairs: Sequence[FlowPair]) -> Tensor:
-    """A still's latents, moved to each frame from frame `home`. NaN is what it cannot show."""
+    """Moves a still image's latents from frame `home` to every frame. Unseen cells are NaN."""
     cells = latents.shape[2], latents.shape[3]
     to_home = {home: latents.new_zeros(1, 2, *cells)}
     for frame in (*range(home + 1, len(latents)), *reversed(range(home))):
@@ -67,7 +70,9 @@ class Keyframes:
         items: int,
         seed: int,
     ) -> None:
-        """`stills` maps rising latent frames to the [F, C, h, w] latents of a still clip.
+        """Prepares the keyframes for a run of `steps` denoising steps.
+
+        `stills` maps rising latent frames to the [F, C, h, w] latents of a still clip.
 
         `pairs` has the flows from each latent frame to the next, on the plan's noise grid.
         """
@@ -101,7 +106,7 @@ class Keyframes:
         return warp_latents(self.plan, pairs, self.items, seed, self.clean.device)
 
     def start(self, level: Level) -> Tensor:
-        """The first image, fully noised, in every frame."""
+        """Returns the starting latents: the first image, fully noised, in every frame."""
         if self.pairs is not None:
             noise = self.warped(self.pairs, "start")
         else:
