@@ -47,7 +47,10 @@ class LatentSpec:
             raise ValueError(f"layout must be BCTHW, BTCHW or BNC, got {self.layout!r}")
 
     def latent_frames(self, num_frames: int, given: str = "frames") -> int:
-        """`given` words the error: "frames", or "flows" for the one fewer that lie between them."""
+        """Counts the latent frames for `num_frames`, or raises if the model cannot make that many.
+
+        `given` is what the error message counts: "frames", or "flows", of which there is one fewer.
+        """
         groups, extra = divmod(num_frames - 1, self.temporal)
         if extra:
             shift = given == "flows"
