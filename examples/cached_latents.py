@@ -23,7 +23,7 @@ MODEL, SHAPE = "wan2.1", {"size": (128, 192), "num_frames": 17}
 
 def encode(frames: Tensor) -> Tensor:
     """Stands in for a VAE. It turns uint8 [T, 3, H, W] frames into [T', 16, h, w] latents."""
-    return F.avg_pool2d(frames[::4] / 127.5 - 1, 8).repeat(1, 6, 1, 1)[:, :16]
+    return F.avg_pool2d(frames[::4] / 127.5 - 1, 8).repeat(1, 6, 1, 1)[:, :16].contiguous()
 
 
 def cache(clip: str, path: Path) -> None:

@@ -14,7 +14,7 @@ import flowwarp
 
 
 class ClipsWithNoise(Dataset[tuple[Tensor, Tensor]]):
-    def __init__(self, paths: Sequence[str], model: str) -> None:
+    def __init__(self, paths: Sequence[str], model: str | flowwarp.LatentSpec) -> None:
         self.paths, self.model = paths, model
 
     def __len__(self) -> int:

@@ -35,7 +35,7 @@ class Settings(pydantic.BaseModel):
         try:
             super().__init__(**values)
         except pydantic.ValidationError as error:
-            raise ValueError(describe_faults(error)) from None
+            raise ValueError(describe_faults(error).replace(": Input should", " must")) from None
 
     @classmethod
     def among(cls, values: Mapping[str, Any]) -> Self:

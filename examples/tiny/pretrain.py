@@ -19,6 +19,7 @@ from patterns import CAPTIONS, PRETRAINING_SIZE, SPEED, some_clips
 from torch import Tensor, nn
 
 from flowwarp.diffusion.families import family_of
+from flowwarp.spec import to_layout
 
 VAE_STEPS, CLIPS, TRANSFORMER_STEPS, BATCH = 1000, 6000, 5000, 16
 CHANNELS, TEXT_WIDTH, HEADS, HEAD_WIDTH = 4, 16, 8, 12
@@ -176,9 +177,9 @@ def train_transformer(pipe: diffusers.WanPipeline, clips: int, steps: int) -> No
         timesteps = noising.timesteps(torch.rand(BATCH))
         noisy, target = noising.apply(clean, torch.randn_like(clean), timesteps)
         text = texts[torch.where(torch.rand(BATCH) < 0.1, -1, chosen % len(CAPTIONS))]
-        predicted = transformer(family.for_denoiser(noisy), timesteps, text).sample
+        predicted = transformer(to_layout(noisy, family.spec), timesteps, text).sample
         direction = F.mse_loss(read_out(features.pop().mean(1)), velocities[chosen] / SPEED)
-        return F.mse_loss(predicted, family.for_denoiser(target)) + 0.2 * direction
+        return F.mse_loss(predicted, to_layout(target, family.spec)) + 0.2 * direction
 
     matrices = {weight: None for weight in transformer.blocks.parameters() if weight.dim() == 2}
     rest = [w for w in (*transformer.parameters(), *read_out.parameters()) if w not in matrices]

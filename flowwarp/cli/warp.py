@@ -60,7 +60,8 @@ PERCENT = 100
 @click.option(
     "--workers",
     type=click.IntRange(0),
-    help="How many clips to work on at a time, on a CPU. The default is one for each core.",
+    help="How many clips to work on at a time, on a CPU. The default is one for each core, "
+    "and 0 uses no other process.",
 )
 def warp(
     source: Path | None,

@@ -1,7 +1,11 @@
 """The scores that need a pretrained network. Each takes frames in order, as uint8 [H, W, 3]."""
 
+import contextlib
 import os
+import warnings
+from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +19,20 @@ LPIPS_NETWORKS = ("alex", "vgg", "squeeze")
 Scores = dict[str, float | None]
 
 
+@contextlib.contextmanager
+def old_checkpoints_allowed() -> Iterator[None]:
+    """Lets torchmetrics read the weights inside its own package, which are in torch's old format.
+
+    torch refuses that format by default. No file of the user's is read in this block.
+    """
+    with (
+        mock.patch.dict(os.environ, TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD="1"),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "Environment variable TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD")
+        yield
+
+
 class Lpips:
     """The LPIPS distance (Zhang et al., 2018). torchvision downloads its weights on first use."""
 
@@ -22,7 +40,8 @@ class Lpips:
         try:
             from torchmetrics.image.lpip import LearnedPerceptualImagePatchSimilarity as Metric
 
-            self.metric = Metric(network, normalize=True).to(device)
+            with old_checkpoints_allowed():
+                self.metric = Metric(network, normalize=True).to(device)
         except ImportError as error:
             raise ImportError(
                 "LPIPS needs two more packages: pip install torchmetrics torchvision"

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from flowwarp.flow.fields import FlowPair, checked_flows, resize_flow
+from flowwarp.flow.quantize import dequantize, quantize
 from flowwarp.kernels.checks import check_positive
 from flowwarp.media.files import PathLike
 from flowwarp.media.limits import check_num_frames, check_size
@@ -16,28 +17,31 @@ from flowwarp.motion.chained import RecordedMotion
 from flowwarp.spec import Size
 
 MOTION_VERSION = 1
-# A stored flow has a value for every so many pixels, but no fewer than FEWEST_CELLS along a side
-# that has that many pixels. The backward flow only fills holes, so it can be the coarser.
-FORWARD_CELL, BACKWARD_CELL, FEWEST_CELLS = 6, 12, 48
+# A stored forward flow has a value for every few pixels along a side: up to LARGEST_CELL, as long
+# as the shorter side keeps WANTED_CELLS. That is as fine as the default estimator's flow.
+LARGEST_CELL, WANTED_CELLS = 4, 88
+# The backward flow only fills holes, so it is this much coarser, down to FEWEST_CELLS on a side.
+BACKWARD_SHRINK, FEWEST_CELLS = 3, 32
 WAYS = ("forward", "backward")
 
 
 def shrunk_steps(steps: Iterable[Step], picture: Size) -> Iterator[Step]:
     """Yields each step with its flows on the grids on which they are stored."""
+    cell = min(max(min(picture) // WANTED_CELLS, 1), LARGEST_CELL)
 
-    def shrunk(flow: Tensor, cell: int) -> Tensor:
-        height, width = (max(-(-side // cell), min(side, FEWEST_CELLS)) for side in picture)
+    def shrunk(flow: Tensor, factor: int) -> Tensor:
+        height, width = (max(side // factor, min(side, FEWEST_CELLS)) for side in picture)
         return resize_flow(flow, (height, width))
 
     for step in steps:
         forward, backward, _ = step.flows
         yield step._replace(
-            flows=FlowPair(shrunk(forward, FORWARD_CELL), shrunk(backward, BACKWARD_CELL))
+            flows=FlowPair(shrunk(forward, cell), shrunk(backward, cell * BACKWARD_SHRINK))
         )
 
 
 def packed(motion: Motion, stride: int | None) -> dict[str, Tensor]:
-    """Gives the tensors of a motion file, in which unknown flow is NaN."""
+    """Gives a motion as float16 flows, in which unknown flow is NaN, and a few facts."""
     if not isinstance(motion, Motion):
         raise TypeError(f"motion must be a Motion, got {type(motion).__name__}")
     stride = motion.stride if stride is None else check_positive("stride", stride)
@@ -130,6 +134,8 @@ def save_motion(
     Other keywords are stored in the header as text, unless they are None.
     """
     tensors = packed(motion, stride)
+    for way in WAYS:
+        tensors[way], tensors[f"{way}_bounds"] = quantize(tensors[way])
     header = versioned(MOTION_VERSION, **settings) | {
         "content": "motion",
         "crc32": checksum(tensors),
@@ -157,6 +163,7 @@ def load_motion(path: PathLike) -> Motion:
     try:
         if header.get("crc32") != checksum(tensors):
             raise ValueError("its checksum does not match its contents")
-        return unpacked(tensors, masked=False)
-    except ValueError as error:
+        flows = {way: dequantize(tensors[way], tensors[f"{way}_bounds"]) for way in WAYS}
+        return unpacked(tensors | flows, masked=False)
+    except (ValueError, KeyError) as error:
         raise ValueError(f"{path}: this motion file is damaged: {error}") from None

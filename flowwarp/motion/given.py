@@ -22,6 +22,11 @@ from flowwarp.motion.chained import ChainedMotion
 from flowwarp.spec import Size
 
 
+def as_link(flows: Tensor, limit: Size) -> Flow:
+    """Joins the leading axes of [..., 2, H, W] flows into one batch."""
+    return shrunk_to(flows.flatten(0, -4).float().contiguous(), limit)
+
+
 class TensorMotion(ChainedMotion):
     def __init__(self, forward: Tensor, backward: Tensor | None, size: Size | None) -> None:
         """The flows are [T-1, 2, H, W], or a batch of those. They are not copied."""
@@ -30,23 +35,24 @@ class TensorMotion(ChainedMotion):
         self.items, gaps, _, height, width = self.ways[0].shape
         self.size, self.num_frames, self.device = size or (height, width), gaps + 1, forward.device
 
-    def link(self, gap: Any, is_backward: bool, limit: Size, device: torch.device) -> Flow:
-        """A slice of gaps gives one batch: every item of the first gap, then of the next."""
-        flows = self.ways[is_backward][:, gap].to(device).movedim(0, -4)
-        return shrunk_to(flows.flatten(0, -4).float().contiguous(), limit)
+    def link(self, gap: int, is_backward: bool, limit: Size, device: torch.device) -> Flow:
+        return as_link(self.ways[is_backward][:, gap].to(device), limit)
 
     def flows(self, times: Sequence[Time], size: Size, device: torch.device) -> Iterator[FlowPair]:
         if not isinstance(times, range):
             yield from super().flows(times, size, device)
             return
-        # Evenly spaced steps are composed several at a time, as one batch.
+        # Evenly spaced steps go to the device several at a time, and are composed as one batch.
         length = self.chunk_length(self.ways[0].shape[-2:].numel(), size, device)
         for at in range(0, len(times) - 1, length):
-            some = times[at : at + length + 1]
-            gaps = [slice(some[0] + n, some[-1], times.step) for n in range(times.step)]
-            forward = compose(self.link(gap, False, size, device) for gap in gaps)
+            part = slice(times[at], times[at : at + length + 1][-1])
+            ways = [
+                way[:, part].to(device).unflatten(1, (-1, times.step)).transpose(0, 2)
+                for way in self.ways
+            ]
+            forward = compose(as_link(flows, size) for flows in ways[0])
             if self.has_backward:
-                backward = compose(self.link(gap, True, size, device) for gap in reversed(gaps))
+                backward = compose(as_link(flows, size) for flows in reversed(ways[1].unbind()))
                 yield from FlowPair(forward, backward).split(self.items)
             else:
                 yield from with_inverse(forward, size).split(self.items)

@@ -43,7 +43,7 @@ class Job:
         is_reduced = self.options.reduction != "nearest"
         if self.format != "safetensors" and (self.options.degradation or is_reduced):
             raise ValueError(
-                f"--format {self.format} stores nothing that is degraded or reduced; choose those "
+                f"--format {self.format} is neither degraded nor reduced; choose those options "
                 "when you generate"
             )
 

@@ -198,7 +198,11 @@ def test_animatediff_is_put_together_from_an_image_model_and_a_motion_adapter(fo
         ("wan2.1", "--keyframe 9=first.png", "not one of the video's frames"),
         ("wan2.1", "--keyframe 0=absent.png", "absent.png: no such file"),
         ("wan2.1", "--keyframe 0=first.png --keyframe 0=first.png", "has two images"),
-        ("wan2.1", "--keyframe 0=first.png --swap-share 2", "share must be from 0 to 1"),
+        (
+            "wan2.1",
+            "--keyframe 0=first.png --swap-share 2",
+            "share must be less than or equal to 1",
+        ),
         ("wan2.1-i2v", "--keyframe 0=first.png", "need a text-to-video pipeline"),
         ("wan2.1", "--model ./absent", "absent: no such folder"),
         ("wan2.1", "--true-guidance 2", "has no --true-guidance"),

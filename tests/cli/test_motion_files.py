@@ -14,6 +14,7 @@ from flowwarp.cli import main
 from flowwarp.diffusion import Request
 from flowwarp.flow.estimators.dis import Dis
 from flowwarp.media import video
+from flowwarp.metrics import evaluate
 
 SHAPE = "--size 32x64 --num-frames 9"
 SAMPLE = "--prompt cat --steps 2 -o out.mp4"
@@ -53,7 +54,9 @@ def test_evaluate_takes_a_motion_file(capsys):
     for result in ("n.safetensors", "made.mp4"):
         run(f"evaluate {result} --motion m.safetensors --json")
     noise, clip = map(json.loads, capsys.readouterr().out.splitlines())
-    assert noise["motion_score_step"] > 0.8
+    direct = evaluate("n.safetensors", "clip.mp4", fps=16)["motion_score_step"]
+    assert noise["motion_score_step"] == pytest.approx(direct, abs=0.02)
+    assert direct > 0.5
     assert clip["flow_error"] < 0.2 * clip["flow_size"]
     assert "psnr" not in clip
 

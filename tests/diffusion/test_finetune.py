@@ -215,9 +215,9 @@ def test_resuming_with_other_clips_warns(saved, data, tmp_path):
         ("--num-frames 21", "none of 3 clips could be used; for one, .* it lasts"),
         ("--num-frames 10", "9 and 13"),
         ("--image-to-video", "takes no image"),
-        ("--rank 0", "rank must be finite and at least 1"),
-        ("--learning-rate nan", "learning_rate must be finite"),
-        ("--caption-dropout 2", "from 0 to 1"),
+        ("--rank 0", "rank must be greater than or equal to 1"),
+        ("--learning-rate nan", "learning_rate must be a finite number"),
+        ("--caption-dropout 2", "less than or equal to 1"),
         ("--denoiser unet", "has no unet"),
     ],
 )

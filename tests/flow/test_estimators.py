@@ -22,7 +22,7 @@ def estimate(frames, flow=None, weights=None, threshold=STILL_THRESHOLD):
     """[2, H, W] forward and backward flow, from the first frame to the last."""
     estimator = Estimator(flow=flow, raft_weights=weights, still_threshold=threshold).build(CPU)
     size = tuple(frames.shape[2:])
-    [motion] = estimator([list(Frames(frames))], size).split(1, size)
+    motion = estimator([list(Frames(frames))], size).resized(size)
     return motion.forward[0], motion.backward[0]
 
 

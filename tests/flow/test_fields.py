@@ -24,7 +24,7 @@ def assert_close_inside(flow, expected, atol):
 
 def test_composed_zooms_multiply_and_their_inverse_divides():
     size = 120, 180
-    [motion] = with_inverse(compose([Flow(zoom(1.04, *size)[None])] * 4), size).split(1, size)
+    motion = with_inverse(compose([Flow(zoom(1.04, *size)[None])] * 4), size).resized(size)
     assert_close_inside(motion.forward, zoom(1.04**4, 120, 180), 1e-4)
     middle = ..., slice(24, -24), slice(24, -24)  # composing holds the border's flow beyond it
     assert_close_inside(motion.backward[middle], zoom(1.04**-4, 120, 180)[middle], 1e-3)

@@ -16,6 +16,7 @@ import flowwarp
 from flowwarp.cli import main
 from flowwarp.media.images import write_png
 from flowwarp.metrics import evaluate, ks_test
+from flowwarp.metrics.learned import old_checkpoints_allowed
 from flowwarp.metrics.likeness import psnr, ssim
 
 SHAPE = ["--size", "160x240", "--num-frames", "9", "--seed", "1"]
@@ -159,7 +160,8 @@ def test_lpips_is_the_librarys(tmp_path, monkeypatch):
     name = Path(torchvision.models.SqueezeNet1_1_Weights.DEFAULT.url).name
     torch.save(torchvision.models.squeezenet1_1().state_dict(), cache / name)
     pair = (flowwarp.read_video(name) / 127.5 - 1 for name in ("still.mp4", "clip.mp4"))
-    wanted = float(learned_perceptual_image_patch_similarity(*pair, "squeeze"))
+    with old_checkpoints_allowed():
+        wanted = float(learned_perceptual_image_patch_similarity(*pair, "squeeze"))
     assert wanted > 0.001
     assert evaluate("still.mp4", "clip.mp4", lpips="squeeze")["lpips"] == pytest.approx(
         wanted, rel=1e-3

@@ -19,6 +19,7 @@ from flowwarp import (
     save_motion,
     warp_motion,
 )
+from flowwarp.flow.quantize import dequantize, quantize
 from flowwarp.metrics import motion_score
 
 SIZE = 64, 96
@@ -134,3 +135,17 @@ def test_noise_and_motion_files_are_not_taken_for_each_other():
         flowwarp.load_noise("m")
     with pytest.raises(ValueError, match="load_noise"):
         load_motion("n")
+
+
+@given(
+    st.integers(1, 20), st.integers(1, 20), st.sampled_from([0, 1e-3, 1, 300]), st.integers(0, 99)
+)
+def test_a_quantized_flow_keeps_its_unknowns_and_is_within_its_stated_error(
+    height, width, scale, seed
+):
+    draws = torch.randn(2, 3, 2, height, width, generator=torch.Generator().manual_seed(seed))
+    flow = (2.5 + scale * draws[0]).half().float().where(draws[1] < 1, torch.nan)
+    error = (flow.nan_to_num(2.5).max() - flow.nan_to_num(2.5).min()).item() / 500
+    torch.testing.assert_close(
+        dequantize(*quantize(flow)), flow, atol=error, rtol=0, equal_nan=True
+    )

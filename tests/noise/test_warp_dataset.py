@@ -95,7 +95,7 @@ def test_folders_in_the_originals_format_are_not_taken_for_more_clips(capsys):
     [
         ("", "clips/a.mkv and clips/a.mp4 would share an output"),
         ("--num-frames 10", "9 and 13"),
-        ("--still-threshold 999", "from 0 to 255"),
+        ("--still-threshold 999", "less than or equal to 255"),
         ("--preview p.mp4", "one clip"),
     ],
 )

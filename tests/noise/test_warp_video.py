@@ -173,7 +173,7 @@ def test_the_preview_shows_the_clip_its_flow_and_the_real_noise_moving(tmp_path)
         ([*numbered(4), *numbered(1, 16)], {}, ValueError, "frame 4 is 16x48"),
         ([numbered(5), numbered(9)], {}, ValueError, "one size and length"),
         (list(numbered(5).split(1)), {}, ValueError, "join them with torch.cat"),
-        (numbered(5), {"still_threshold": 1e200}, ValueError, "from 0 to 255"),
+        (numbered(5), {"still_threshold": 1e200}, ValueError, "less than or equal to 255"),
         (numbered(5), {"flow": "farneback"}, ValueError, "'dis', 'raft' or a callable"),
         (numbered(5), {"flow": torch.zeros(4, 2, 32, 48)}, ValueError, "see warp_flows"),
         (numbered(5), {"raft_weights": "a.pth"}, ValueError, "not 'raft'"),

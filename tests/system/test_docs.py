@@ -79,12 +79,12 @@ def test_the_real_parser_takes_its_commands_and_knows_its_flags(page):
     text = page.read_text(encoding="utf-8")
     for words in commands_in("".join(blocks(page, "sh"))):
         parse(*words)
-    # A command within a sentence may leave out what it requires.
+    # A command within a sentence may leave out a required flag, or the value of its last.
     inline = re.findall(r"(?<!`)`([^`\n]+)`", text)
     for words in commands_in(
         "\n".join(span for span in inline if re.match(r"flowwarp [a-z]", span))
     ):
-        with contextlib.suppress(click.MissingParameter):
+        with contextlib.suppress(click.MissingParameter, click.BadOptionUsage):
             parse(*words)
     if page.name != "performance.md":  # whose flags are the benchmarks'
         every = (param for name in COMMANDS for param in commands.get_command(None, name).params)

@@ -29,7 +29,9 @@ def test_workers_give_new_noise_for_each_sample_and_epoch_and_repeat_with_the_se
 ):
     # Large enough to start torch's and OpenCV's threads here, which a fork then leaves behind.
     clip = str(write_clip(tmp_path / "clip.mp4", panning(5, 400, 400, 2)))
-    dataset = dataloader.ClipsWithNoise([clip] * 4, (384, 384), 5)
+    dataset = dataloader.ClipsWithNoise(
+        [clip] * 4, flowwarp.LatentSpec(16, 8, 4, size=(384, 384), num_frames=5)
+    )
     torch.set_num_threads(2)
     dataset[0]
 
