@@ -32,7 +32,7 @@ class LatentSpec:
     spatial: int
     temporal: int
     _: KW_ONLY
-    size: tuple[int, int] | None = None
+    size: Size | None = None
     num_frames: int | None = None
     fps: float | None = None
     layout: Literal["BCTHW", "BTCHW", "BNC"] = "BCTHW"
@@ -67,7 +67,7 @@ class LatentSpec:
         frames, _, height, width = noise.shape[-4:]
         return (height * self.spatial, width * self.spatial), (frames - 1) * self.temporal + 1
 
-    def latent_size(self, size: tuple[int, int]) -> tuple[int, int]:
+    def latent_size(self, size: Size) -> Size:
         height, width = size
         cell = self.spatial
         if height % cell or width % cell:
@@ -128,7 +128,7 @@ def to_layout(batch: Tensor, spec: LatentSpec) -> Tensor:
     return batch.transpose(1, 2).contiguous() if spec.layout == "BCTHW" else batch
 
 
-def from_layout(latents: Tensor, spec: LatentSpec, frames: int, cells: tuple[int, int]) -> Tensor:
+def from_layout(latents: Tensor, spec: LatentSpec, frames: int, cells: Size) -> Tensor:
     """Undoes `to_layout`."""
     if spec.layout == "BNC":
         latents = latents.unflatten(1, (-1, *cells)).movedim(-1, 2)

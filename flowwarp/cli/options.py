@@ -19,7 +19,7 @@ from flowwarp.motion.base import Motion
 from flowwarp.noise.precompute import launch_shard
 from flowwarp.settings import Settings
 from flowwarp.sources import Source
-from flowwarp.spec import PRESETS
+from flowwarp.spec import PRESETS, Size
 
 type Decorator = Callable[[Any], Any]
 
@@ -27,7 +27,7 @@ FILE = click.Path(path_type=Path, readable=False)
 SIZE = "HEIGHTxWIDTH"
 
 
-def parse_size(_context: object, _option: object, text: str | None) -> tuple[int, int] | None:
+def parse_size(_context: object, _option: object, text: str | None) -> Size | None:
     if text is None:
         return None
     if not (match := re.fullmatch(r"(\d+)[xX×](\d+)", text)):

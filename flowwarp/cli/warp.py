@@ -2,7 +2,6 @@
 
 import collections
 import os
-import sys
 from pathlib import Path
 from typing import Any, get_args
 
@@ -129,8 +128,7 @@ def warp_one(job: Job, source: Path | None, output: Path, preview: Path | None, 
 def warp_dataset(dataset: Precomputation, workers: int | None) -> None:
     (rank, ranks), counts = launch_shard(), collections.Counter[str]()
     if workers is None:
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        workers = cores // int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
+        workers = (os.process_cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
     with progress_bar(len(dataset), "Warping") as bar:
         for result in dataset.run(workers):
             counts[result.outcome] += 1

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from flowwarp.diffusion.noising import FlowMatching, Noising
 from flowwarp.media.excerpt import Excerpt, Footage
-from flowwarp.spec import LatentSpec, batch_of, to_layout
+from flowwarp.spec import LatentSpec, Size, batch_of, to_layout
 
 type Conditions = dict[str, Tensor]  # each has a leading batch axis
 type StepEdit = Callable[[Tensor, int], Tensor]  # edits the pipeline's latents after a step
@@ -79,7 +79,7 @@ class Family(ABC):
         """The number of latent cells along each side of a token."""
         return 1
 
-    def check_shape(self, size: tuple[int, int], num_frames: int) -> None:
+    def check_shape(self, size: Size, num_frames: int) -> None:
         self.spec.latent_frames(num_frames)
         dataclasses.replace(self.spec, spatial=self.spec.spatial * self.patch).latent_size(size)
 
@@ -89,7 +89,7 @@ class Family(ABC):
         self.check_shape(footage.size, footage.num_frames)
         return footage
 
-    def video_shape(self, noise: Tensor) -> tuple[tuple[int, int], int]:
+    def video_shape(self, noise: Tensor) -> tuple[Size, int]:
         """Returns the video size and frame count for `noise`, or raises if they are invalid."""
         size, num_frames = self.spec.video_shape(batch_of(noise, self.spec))
         self.check_shape(size, num_frames)

@@ -21,7 +21,7 @@ from flowwarp.motion.base import Motion
 from flowwarp.motion.given import motion_from_flows
 from flowwarp.noise.latents import Plan
 from flowwarp.noise.seeds import choose_seed
-from flowwarp.spec import batch_of, from_layout, to_layout
+from flowwarp.spec import Size, batch_of, from_layout, to_layout
 from flowwarp.steering.edits import Edit
 from flowwarp.steering.flexti2v import FlexTI2V
 from flowwarp.steering.keyframes import Keyframes, by_latent_frame
@@ -29,7 +29,7 @@ from flowwarp.steering.keyframes import Keyframes, by_latent_frame
 GAVE_NAN = "the model gave NaN; it may need a wider dtype, such as bfloat16"
 
 
-def fitted_images(images: Any, size: tuple[int, int]) -> Tensor:
+def fitted_images(images: Any, size: Size) -> Tensor:
     """Loads one image or several as uint8 [B, 3, H, W], scaled and centre-cropped like clips.
 
     diffusers would stretch them instead.
@@ -145,7 +145,7 @@ def checked_noise(noise: Tensor, family: Family, videos: int) -> Tensor:
 
 
 def fitted_keyframes(
-    keyframes: Mapping[int, Any], family: Family, size: tuple[int, int], num_frames: int
+    keyframes: Mapping[int, Any], family: Family, size: Size, num_frames: int
 ) -> dict[int, Tensor]:
     """Returns the keyframes as uint8 [3, H, W] images, keyed by latent frame."""
     if family.takes_image:

@@ -15,12 +15,12 @@ from flowwarp.scenes.format import Scene
 from flowwarp.scenes.geometry import entire
 from flowwarp.scenes.painter import Painter
 from flowwarp.scenes.renderer import Renderer
-from flowwarp.spec import GRID, LatentSpec
+from flowwarp.spec import GRID, LatentSpec, Size
 
 PHOTO_SIDE, BACKDROP_SIDE = 1600, 960  # pixels, at most, on the longer side
 
 
-def within(size: tuple[int, int], side: int) -> tuple[int, int]:
+def within(size: Size, side: int) -> Size:
     height, width = (max(1, round(length * min(1, side / max(size)))) for length in size)
     return height, width
 
@@ -51,7 +51,7 @@ class NoiseCursor:
 
 
 class Views:
-    def __init__(self, scene: Scene, spec: LatentSpec, size: tuple[int, int], seed: int) -> None:
+    def __init__(self, scene: Scene, spec: LatentSpec, size: Size, seed: int) -> None:
         self.spec, self.size, self.seed = spec, size, seed
         self.assets = Assets(scene.image, size)
         self.photo = resize_image(self.assets.image, within(self.assets.size, PHOTO_SIDE))

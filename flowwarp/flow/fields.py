@@ -102,12 +102,12 @@ def compose(flows: Iterable[Flow]) -> Tensor:
     return total
 
 
-def shrunk_to(flow: Tensor, limit: tuple[int, int]) -> Flow:
+def shrunk_to(flow: Tensor, limit: Size) -> Flow:
     """Shrinks `flow` along each axis on which it is larger than `limit`."""
     return Flow(resize_flow(flow, (min(flow.shape[2], limit[0]), min(flow.shape[3], limit[1]))))
 
 
-def resize_flow(flow: Tensor, size: tuple[int, int], *, unknown_spreads: bool = False) -> Tensor:
+def resize_flow(flow: Tensor, size: Size, *, unknown_spreads: bool = False) -> Tensor:
     """Resamples `flow` to (height, width), and rescales its values to the new grid's pixels.
 
     With `unknown_spreads`, a pixel is NaN if any pixel that it is mixed from is NaN, which is
@@ -129,7 +129,7 @@ def resize_flow(flow: Tensor, size: tuple[int, int], *, unknown_spreads: bool = 
     return known.read(resample).mul_(scale)
 
 
-def bilinear(planes: Tensor, size: tuple[int, int]) -> Tensor:
+def bilinear(planes: Tensor, size: Size) -> Tensor:
     """Resizes like bilinear F.interpolate, but enlarges four times as fast on a CPU.
 
     The speed comes from mixing whole rows at once.

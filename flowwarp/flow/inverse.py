@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from flowwarp.flow.fields import Flow, FlowPair, pixel_positions, shrunk_to
+from flowwarp.spec import Size
 
 SHRINK = 4  # a backward flow only fills gaps, so it is derived this much coarser than the noise
 MIN_SIDE = 32  # but on no fewer pixels than this, if the noise has them
@@ -14,7 +15,7 @@ TILE = 4  # where nothing lands, a source comes from within the same tile: enoug
 TOLERANCE = 2
 
 
-def with_inverse(forward: Tensor, size: tuple[int, int]) -> FlowPair:
+def with_inverse(forward: Tensor, size: Size) -> FlowPair:
     """Pairs a [B, 2, h, w] flow with an inverse that is fine enough for noise of `size`."""
     height, width = (max(side // SHRINK, min(side, MIN_SIDE)) for side in size)
     return FlowPair(forward, invert(shrunk_to(forward, (height, width))), is_derived=True)

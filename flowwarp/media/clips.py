@@ -181,9 +181,7 @@ def read_video(
     return stack(path, clip.read(), clip.count)
 
 
-def read_window(
-    path: PathLike, size: tuple[int, int], count: int, fps: float, place: float
-) -> Tensor:
+def read_window(path: PathLike, size: Size, count: int, fps: float, place: float) -> Tensor:
     """`count` frames at `fps`, as `read_video` gives them, from anywhere in a video file.
 
     `place`, in [0, 1), chooses evenly among the frames at which a whole window can start.

@@ -4,9 +4,10 @@ import csv
 import io
 import json
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from flowwarp.media.files import VIDEO_SUFFIXES, PathLike, existing_file, is_hidden
 
@@ -163,3 +164,12 @@ def read_dataset(data: PathLike) -> list[CaptionedClip]:
     if not clips:
         raise ValueError(f"{path}: the dataset has no clips")
     return clips
+
+
+def worker_options(count: int) -> dict[str, Any]:
+    """Gives a DataLoader's arguments for `count` workers, which are forked where that is safe.
+
+    Python's default would import torch again in each one, and run the user's script again too.
+    """
+    method = "fork" if count and sys.platform == "linux" else None
+    return {"num_workers": count, "multiprocessing_context": method}

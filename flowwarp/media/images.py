@@ -27,6 +27,7 @@ from flowwarp.media.files import (
     is_hidden,
 )
 from flowwarp.media.limits import check_picture
+from flowwarp.spec import Size
 
 type Frame = Array | Tensor  # uint8 RGB [H, W, 3]; a tensor if it is not on the CPU
 CHANNEL_COUNTS = (1, 3, 4)  # grey, RGB and RGBA
@@ -73,7 +74,7 @@ def bands(height: int, width: int) -> Iterator[slice]:
     return (slice(top, min(top + rows, height)) for top in range(0, height, rows))
 
 
-def resize_image[Image: (Array, Tensor, Frame)](image: Image, size: tuple[int, int]) -> Image:
+def resize_image[Image: (Array, Tensor, Frame)](image: Image, size: Size) -> Image:
     """Resizes an image to (height, width), averaging if it shrinks. A tensor keeps its device."""
     if image.shape[:2] == size:
         return image
@@ -116,7 +117,7 @@ def centre_crop(stored: Sequence[int], size: Sequence[int], pixel_aspect: float 
 
 
 def fit_image[Image: (Array, Tensor, Frame)](
-    image: Image, size: tuple[int, int], pixel_aspect: float = 1.0
+    image: Image, size: Size, pixel_aspect: float = 1.0
 ) -> Image:
     """Scales to cover (height, width) and crops the centre."""
     fitted = resize_image(image[centre_crop(image.shape, size, pixel_aspect).slices], size)
@@ -183,7 +184,7 @@ def write_png(path: Path, image: Array) -> None:
         file.write(cv2.imencode(".png", cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tobytes())
 
 
-def read_images(paths: Iterable[Path], size: tuple[int, int] | None) -> Iterator[Array]:
+def read_images(paths: Iterable[Path], size: Size | None) -> Iterator[Array]:
     """Yields each image, fitted to `size` or else to the size of the first."""
     for path in paths:
         image = read_image(path)

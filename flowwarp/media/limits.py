@@ -4,6 +4,7 @@ import operator
 from collections.abc import Sequence
 
 from flowwarp.kernels.checks import check_positive
+from flowwarp.spec import Size
 
 MAX_PIXELS, MAX_SIDE = 2**27, 30_000  # of a picture; OpenCV's warps hold coordinates in 16 bits
 MAX_FRAMES = 1_000_000
@@ -20,7 +21,7 @@ def check_picture(name: object, height: int, width: int) -> None:
         )
 
 
-def check_size(size: Sequence[int]) -> tuple[int, int]:
+def check_size(size: Sequence[int]) -> Size:
     try:
         height, width = map(operator.index, size)
     except (TypeError, ValueError):

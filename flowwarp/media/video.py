@@ -27,6 +27,7 @@ from flowwarp.media.integrity import (
     unbroken,
 )
 from flowwarp.media.limits import MAX_PIXELS, check_picture
+from flowwarp.spec import Size
 
 # These list their keyframes. A seek in the others can land after its goal, or between keyframes.
 INDEXED_FORMATS = (MP4, MATROSKA)
@@ -213,7 +214,7 @@ def orientation(frame: av.VideoFrame) -> tuple[bool, int, int]:
 
 
 def decode(
-    path: Path, size: tuple[int, int] | None = None, times: Sequence[float] | None = None
+    path: Path, size: Size | None = None, times: Sequence[float] | None = None
 ) -> Iterator[Array]:
     """Yields upright RGB frames: all of them, or those nearest to `times`.
 
@@ -237,7 +238,7 @@ def decode(
             yield image
 
 
-def shown_size(path: Path) -> tuple[int, int]:
+def shown_size(path: Path) -> Size:
     """Returns the size at which a player shows the video: upright, and with square pixels."""
     with contextlib.closing(frames_of(path, 0)) as frames:
         _, frame, pixel_aspect = next(frames)
@@ -254,9 +255,7 @@ def pixels_of(frame: av.VideoFrame, converter: VideoReformatter) -> Array:
 
 
 @contextlib.contextmanager
-def video_writer(
-    path: PathLike, size: tuple[int, int], fps: float
-) -> Iterator[Callable[[Array], None]]:
+def video_writer(path: PathLike, size: Size, fps: float) -> Iterator[Callable[[Array], None]]:
     """Yields a function that adds an RGB frame to an H.264 .mp4 file. `size` must be even."""
     check_output(path)
     with renamed_when_done(path) as partial, av.open(str(partial), "w", format="mp4") as container:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from flowwarp.flow.fields import Flow, checked_flows, pixel_positions, resize_flow
 from flowwarp.media.arrays import Array, as_tensor
+from flowwarp.spec import Size
 
 POINTS = 16  # along each side of a cell; each stands for an equal area of the first frame
 
@@ -63,7 +64,7 @@ def motion_score(
     return float((2 * along_ideal - agreement) / samples / ideal.square().sum())
 
 
-def ideal_covariance(flows: Tensor, cells: tuple[int, int]) -> tuple[Tensor, Tensor, Tensor]:
+def ideal_covariance(flows: Tensor, cells: Size) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the ideal covariance's non-zero entries, as first cells, last cells and values."""
     rows, columns = cells
     size = height, width = rows * POINTS, columns * POINTS

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from flowwarp.media.datasets import find_clips
+from flowwarp.media.datasets import find_clips, worker_options
 from flowwarp.media.files import atomic_folder, atomic_write, check_output
 from flowwarp.media.tensor_files import as_text
 from flowwarp.motion.base import Motion
@@ -149,7 +149,7 @@ class Precomputation(Dataset[Result]):
         self.output.mkdir(parents=True, exist_ok=True)
         self.failures.unlink(missing_ok=True)
         workers = min(workers, len(self)) if self.job.device.type == "cpu" else 0
-        for result in DataLoader(self, batch_size=None, num_workers=workers, in_order=False):
+        for result in DataLoader(self, batch_size=None, in_order=False, **worker_options(workers)):
             if result.outcome == "failed":
                 with self.failures.open("a", encoding="utf-8", errors="surrogateescape") as file:
                     print(result.cause, file=file)

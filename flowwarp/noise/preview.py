@@ -14,12 +14,13 @@ from flowwarp.motion.base import Motion, Step
 from flowwarp.noise.frames import Watcher, frame_by_frame
 from flowwarp.noise.latents import Plan
 from flowwarp.noise.state import NoiseState
+from flowwarp.spec import Size
 
 PANEL_SIDE = 480  # pixels, on the longer side
 FULL_SPEED = 0.015  # of the longer side, per frame; fixed, so that slight motion looks slight
 
 
-def panel_size(size: tuple[int, int]) -> tuple[int, int]:
+def panel_size(size: Size) -> Size:
     """Returns the size of one panel, with even sides as H.264 requires."""
     height, width = (2 * max(1, round(side / max(size) * PANEL_SIDE / 2)) for side in size)
     return height, width
@@ -49,7 +50,7 @@ def noise_panel(noise: Array, cell: int) -> Array:
     return np.asarray((pooled * (56 * cell) + 128).clip(0, 255), np.uint8)
 
 
-def side_by_side(panels: dict[str, Array], size: tuple[int, int]) -> Array:
+def side_by_side(panels: dict[str, Array], size: Size) -> Array:
     """Joins the panels side by side, each resized to `size` and labelled with its name."""
     picture = np.hstack([resize_image(panel, size) for panel in panels.values()])
     for index, name in enumerate(panels):

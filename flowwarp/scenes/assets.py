@@ -13,6 +13,7 @@ from flowwarp.media.depth_files import read_depth
 from flowwarp.media.images import centre_crop, read_image, read_rgba, resize_image
 from flowwarp.scenes import depth
 from flowwarp.scenes.format import Camera, Layer
+from flowwarp.spec import Size
 
 SHAPE_ERROR = 0.06  # of the ratio of the sides; networks round theirs to whole patches
 
@@ -25,7 +26,7 @@ class Bitmap(NamedTuple):
     picture: Array | None  # premultiplied RGBA over the box, if the layer is a pasted one
 
 
-def chequers(size: tuple[int, int]) -> Array:
+def chequers(size: Size) -> Array:
     """Draws a chequerboard, which shows the motion of a scene that has no image."""
     rows, columns = (np.arange(side) * 12 // max(size) for side in size)
     return np.dstack([((rows[:, None] + columns) % 2 * 48 + 104).astype(np.uint8)] * 3)
@@ -34,7 +35,7 @@ def chequers(size: tuple[int, int]) -> Array:
 class Assets:
     """A cache of a scene's files. Scenes that are edits of each other can share one."""
 
-    def __init__(self, image: Path | None, size: tuple[int, int]) -> None:
+    def __init__(self, image: Path | None, size: Size) -> None:
         """Reads the image. A scene with no image gets a chequerboard of `size`."""
         self.image = read_image(image) if image else chequers(size)
         self.size = self.image.shape[0], self.image.shape[1]
@@ -55,7 +56,7 @@ class Assets:
         return self.depths(path, camera.inverse_depth is not None) if path else None
 
 
-def check_covers(name: object, size: tuple[int, ...], image_size: tuple[int, int]) -> None:
+def check_covers(name: object, size: tuple[int, ...], image_size: Size) -> None:
     """Rejects a map whose aspect ratio is not the image's, as it could be cropped or squeezed."""
     if abs(math.log(size[0] * image_size[1] / (size[1] * image_size[0]))) > SHAPE_ERROR:
         raise ValueError(
@@ -64,7 +65,7 @@ def check_covers(name: object, size: tuple[int, ...], image_size: tuple[int, int
         )
 
 
-def read_bitmap(image_size: tuple[int, int], path: Path, is_picture: bool) -> Bitmap:
+def read_bitmap(image_size: Size, path: Path, is_picture: bool) -> Bitmap:
     """Reads a layer's mask or picture.
 
     The layer covers the pixels whose alpha is over half of the greatest alpha. For an opaque mask,
@@ -87,12 +88,12 @@ def read_bitmap(image_size: tuple[int, int], path: Path, is_picture: bool) -> Bi
     return Bitmap(alpha[box].copy(), corner, picture)
 
 
-def read_nearness(size: tuple[int, int], has_image: bool, path: Path, is_inverse: bool) -> Array:
+def read_nearness(size: Size, has_image: bool, path: Path, is_inverse: bool) -> Array:
     values = read_depth(path)
     return fitted_nearness(values if is_inverse else depth.inverted(values), size, has_image, path)
 
 
-def fitted_nearness(values: Array, size: tuple[int, int], has_image: bool, name: object) -> Array:
+def fitted_nearness(values: Array, size: Size, has_image: bool, name: object) -> Array:
     """Converts inverse depth to nearness, without resizing, which would blend near with far."""
     if values.ndim != 2 or not ((values > 0) & np.isfinite(values)).any():
         raise ValueError(f"{name}: expected [H, W] with some depth that is positive and finite")

@@ -13,6 +13,7 @@ from flowwarp.media.arrays import Array
 from flowwarp.scenes.format import Camera, CameraKey
 from flowwarp.scenes.geometry import Grid, mapped, shift, turn
 from flowwarp.scenes.tracks import Track
+from flowwarp.spec import Size
 
 X, Y, Z = range(3)
 SUBJECT = np.array([0, 0, 1])
@@ -30,7 +31,7 @@ class Shot(NamedTuple):
 
 
 class Rig:
-    def __init__(self, camera: Camera, image_size: tuple[int, int]) -> None:
+    def __init__(self, camera: Camera, image_size: Size) -> None:
         self.track, self.rest = Track(camera.keys, CameraKey), Track([], CameraKey).at(0)
         self.centred = shift(-image_size[1] / 2, -image_size[0] / 2)
         self.focal = max(image_size) / 2 / math.tan(math.radians(camera.fov / 2))  # pixels

@@ -12,6 +12,7 @@ import numpy as np
 
 from flowwarp.media.arrays import Array
 from flowwarp.media.images import Crop
+from flowwarp.spec import Size
 
 type Box = tuple[slice, slice]  # rows and columns of a grid
 
@@ -33,11 +34,11 @@ def entire(size: Sequence[int]) -> Crop:
 
 
 class Grid(NamedTuple):
-    size: tuple[int, int]
+    size: Size
     from_image: Array
 
     @classmethod
-    def over(cls, crop: Crop, size: tuple[int, int]) -> "Grid":
+    def over(cls, crop: Crop, size: Size) -> "Grid":
         scale = np.diag([size[1] / crop.columns, size[0] / crop.rows, 1])
         return cls(size, shift(-0.5, -0.5) @ scale @ shift(-crop.left, -crop.top))
 
@@ -54,7 +55,7 @@ def mapped(matrix: Array, box: Box) -> Array:
     return np.asarray(across[:, None] + down[..., None])
 
 
-def box_around(points: Array, size: tuple[int, int]) -> Box:
+def box_around(points: Array, size: Size) -> Box:
     """Returns the box of pixels whose centres lie within the bounds of [n, 2] points."""
     (left, top), (right, bottom) = np.ceil([points.min(0), points.max(0)]).clip(0, size[::-1])
     return slice(int(top), int(bottom)), slice(int(left), int(right))

@@ -8,6 +8,7 @@ from flowwarp.scenes.assets import Bitmap
 from flowwarp.scenes.format import Key, Layer
 from flowwarp.scenes.geometry import Box, box_around, shift, turn, warped
 from flowwarp.scenes.tracks import Track
+from flowwarp.spec import Size
 
 
 def fill_polygon(points: Array, box: Box) -> Array:
@@ -44,7 +45,7 @@ class Cutout:
         posed = turn(degrees, 0, 1) @ np.diag([scale, scale, 1])
         return np.asarray(shift(dx, dy) @ shift(*self.centre) @ posed @ shift(*-self.centre))
 
-    def cover(self, matrix: Array, size: tuple[int, int]) -> tuple[Box, Array]:
+    def cover(self, matrix: Array, size: Size) -> tuple[Box, Array]:
         """Places the layer on a grid by `matrix`. Returns its box and a mask of what it covers."""
         points = self.corners @ matrix[:2, :2].T + matrix[:2, 2]
         box = box_around(points, size)

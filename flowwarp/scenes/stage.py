@@ -140,7 +140,7 @@ class Stage:
             np.copyto(flow[:, rows], np.nan, where=strays)
 
 
-def with_margins(grid: Grid, image_size: tuple[int, int]) -> Grid:
+def with_margins(grid: Grid, image_size: Size) -> Grid:
     """Extends the grid over what the crop left out of the image, by up to its own size."""
     ends = grid.from_image @ np.array([[0, image_size[1]], [0, image_size[0]], [1, 1]])
     sides = np.array(grid.size[::-1])

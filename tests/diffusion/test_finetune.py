@@ -288,3 +288,17 @@ def test_fsdp_resumes_to_the_weights_that_ddp_gives(saved, data, tmp_path, preci
         assert_same_weights(tmp_path / "fsdp", tmp_path / "ddp", atol=tolerance)
     losses = ([record["loss"] for record in log_of(tmp_path / run)] for run in ("fsdp", "ddp"))
     assert next(losses) == pytest.approx(next(losses), rel=tolerance)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems spawn their workers")
+def test_a_script_with_no_main_guard_runs_once(saved, tmp_path):
+    (data := tmp_path / "data").mkdir()
+    write_clip(data / "a.mp4", panning(9, 32, 64, 1), fps=16)
+    (data / "a.txt").write_text("a cat")
+    arguments = f"{str(saved('wan2.1'))!r}, 'data', 'run', size=(32, 64), num_frames=9, steps=1"
+    (tmp_path / "train.py").write_text(
+        f"print('began')\nimport flowwarp\nflowwarp.diffusion.finetune({arguments}, sample_every=0)"
+    )
+    assert (
+        subprocess.check_output([sys.executable, "train.py"], cwd=tmp_path, text=True) == "began\n"
+    )

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from flowwarp.diffusion.family import Conditions
 from flowwarp.diffusion.unet_family import UNetFamily
+from flowwarp.spec import Size
 
 
 class AnimateDiff(UNetFamily):
@@ -25,7 +26,7 @@ class AnimateDiff(UNetFamily):
             steps_offset=1,
         )
 
-    def check_shape(self, size: tuple[int, int], num_frames: int) -> None:
+    def check_shape(self, size: Size, num_frames: int) -> None:
         super().check_shape(size, num_frames)
         for name, flag in (("FreeInit", "free_init"), ("FreeNoise", "free_noise")):
             if getattr(self.pipe, f"{flag}_enabled", False):

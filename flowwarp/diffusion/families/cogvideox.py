@@ -9,7 +9,7 @@ from torch import Tensor
 
 from flowwarp.diffusion.family import Conditions, Family, converted
 from flowwarp.diffusion.noising import Diffusion, Noising
-from flowwarp.spec import PRESETS, LatentSpec
+from flowwarp.spec import PRESETS, LatentSpec, Size
 
 MOTION_OFFSET = 2.0  # the pipeline's constant `ofs`
 
@@ -37,7 +37,7 @@ class CogVideoX(Family):
         )
 
     @property
-    def configured_size(self) -> tuple[int, int]:
+    def configured_size(self) -> Size:
         cell = self.pipe.vae_scale_factor_spatial
         return self.config.sample_height * cell, self.config.sample_width * cell
 
@@ -45,7 +45,7 @@ class CogVideoX(Family):
     def patch(self) -> int:
         return int(self.config.patch_size)
 
-    def check_shape(self, size: tuple[int, int], num_frames: int) -> None:
+    def check_shape(self, size: Size, num_frames: int) -> None:
         # From an even number of latent frames, the VAE decodes three frames too many.
         dataclasses.replace(self.spec, temporal=2 * self.spec.temporal).latent_frames(num_frames)
         super().check_shape(size, num_frames)

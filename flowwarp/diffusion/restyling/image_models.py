@@ -14,6 +14,7 @@ from flowwarp.diffusion.families import family_named
 from flowwarp.diffusion.loading import read_index
 from flowwarp.media.arrays import Array, as_tensor
 from flowwarp.media.files import PathLike
+from flowwarp.spec import Size
 
 UNCONDITIONAL = ("DDPMPipeline", "DDIMPipeline", "PNDMPipeline")  # only a UNet on pixels
 UNCONDITIONAL_DEFAULTS = {"strength": 0.5, "num_inference_steps": 25, "eta": 0.0}
@@ -91,7 +92,7 @@ class ImageModel:
         if strength * (steps := chosen.get("num_inference_steps") or math.inf) < 1:
             raise ValueError(f"{steps} are too few steps to take any at strength {strength}")
 
-    def usual_size(self, clip: tuple[int, int]) -> tuple[int, int]:
+    def usual_size(self, clip: Size) -> Size:
         """Returns a size with the model's training area and about the clip's aspect ratio.
 
         An upscaler keeps about the clip's own size, and so does a model whose config has no size.

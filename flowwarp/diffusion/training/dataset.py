@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from flowwarp.diffusion.training.recipe import Recipe
 from flowwarp.media.clips import read_window
-from flowwarp.media.datasets import CaptionedClip
+from flowwarp.media.datasets import CaptionedClip, worker_options
 from flowwarp.media.excerpt import Footage
 from flowwarp.noise.seeds import named_seed
 from flowwarp.noise.warp import warp_video
@@ -96,7 +96,7 @@ class Windows(Dataset[Batch]):
             self,
             batch_sampler=(list(range(start, start + size)) for start in starts),
             collate_fn=joined,
-            num_workers=self.recipe.workers,
             pin_memory=torch.cuda.is_available(),
+            **worker_options(self.recipe.workers),
         )
         return iter(loader)

@@ -14,18 +14,19 @@ from flowwarp.flow.fields import Flow, FlowPair, compose, resize_flow
 from flowwarp.flow.inverse import with_inverse
 from flowwarp.media.arrays import Array
 from flowwarp.media.images import Frame, on_host, resize_image
+from flowwarp.spec import Size
 
 MIN_SIDE = 32  # pixels; on smaller frames, DIS can crash the process
 MAX_SIDE = 2**14  # OpenCV holds coordinates in 16 bits
 WANTED_SIDE, MAX_SHRINK = 88, 4  # frames shrink while their shorter side keeps this much
 
 
-def shrunk(size: Sequence[int], factor: int) -> tuple[int, int]:
+def shrunk(size: Sequence[int], factor: int) -> Size:
     height, width = (min(max(side // factor, MIN_SIDE), MAX_SIDE) for side in size)
     return height, width
 
 
-def grey_size(picture: Sequence[int]) -> tuple[int, int]:
+def grey_size(picture: Sequence[int]) -> Size:
     return shrunk(picture, min(max(min(picture) // WANTED_SIDE, 1), MAX_SHRINK))
 
 
@@ -50,7 +51,7 @@ class Dis:
         self.threshold, self.device = threshold, device
         self.coarse, self.fine = create(refinements=0), create(refinements=2)
 
-    def __call__(self, groups: Sequence[Sequence[Frame]], size: tuple[int, int]) -> FlowPair:
+    def __call__(self, groups: Sequence[Sequence[Frame]], size: Size) -> FlowPair:
         frames, length = on_host(list(itertools.chain(*groups))), len(groups[0])
         greys = [small_grey(frame, grey_size(frame.shape[:2])) for frame in frames]
         runs = [greys[at : at + length] for at in range(0, len(greys), length)]

@@ -9,6 +9,7 @@ from torch import Tensor
 from flowwarp.flow.fields import FlowPair, resize_flow
 from flowwarp.media.arrays import as_tensor
 from flowwarp.media.images import Frame, on_device
+from flowwarp.spec import Size
 
 # Takes two uint8 [3, H, W] frames, and returns the [2, h, w] flow from the first to the second.
 type FlowFunction = Callable[[Tensor, Tensor], Any]
@@ -18,7 +19,7 @@ def ask_function(
     function: FlowFunction,
     device: torch.device,
     groups: Sequence[Sequence[Frame]],
-    size: tuple[int, int],
+    size: Size,
 ) -> FlowPair:
     def ask(*pair: Frame) -> Tensor:
         planes = (on_device(frame, device).movedim(-1, 0) for frame in pair)

@@ -10,11 +10,12 @@ from torch import Tensor
 from flowwarp.flow.fields import pixel_positions
 from flowwarp.media.arrays import Array
 from flowwarp.media.images import resize_image
+from flowwarp.spec import Size
 
 BLACK = 20  # grey levels, at most
 
 
-def small_grey(frame: Array, size: tuple[int, int]) -> Array:
+def small_grey(frame: Array, size: Size) -> Array:
     grey = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
     # OpenCV halves a picture many times faster than it shrinks it by any other factor.
     while all(

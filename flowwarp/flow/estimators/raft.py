@@ -18,6 +18,7 @@ from flowwarp.flow.fields import FlowPair
 from flowwarp.flow.inverse import with_inverse
 from flowwarp.media.files import PathLike, existing_file
 from flowwarp.media.images import Frame, on_device, on_host, resize_image
+from flowwarp.spec import Size
 
 try:
     from torchvision.models import optical_flow
@@ -37,7 +38,7 @@ class Raft:
         self.model = load_model(path, path.stat().st_mtime_ns if path else 0, device)
         self.threshold, self.device = threshold, device
 
-    def __call__(self, groups: Sequence[Sequence[Frame]], size: tuple[int, int]) -> FlowPair:
+    def __call__(self, groups: Sequence[Sequence[Frame]], size: Size) -> FlowPair:
         picture = groups[0][0].shape[:2]
         scale = min(1, math.sqrt(MAX_PIXELS / math.prod(picture))) / SIDE_MULTIPLE
         height, width = (max(MIN_SIDE, round(side * scale) * SIDE_MULTIPLE) for side in picture)
