@@ -15,9 +15,10 @@ from flowwarp.media.datasets import NOISES
 from flowwarp.media.excerpt import Excerpt
 from flowwarp.media.files import IMAGE_SUFFIXES, PathLike
 from flowwarp.media.images import is_animated
+from flowwarp.media.tensor_files import read_header
 from flowwarp.motion.base import CPU, Motion
 from flowwarp.motion.estimated import open_video
-from flowwarp.motion.file import is_motion_file, load_motion
+from flowwarp.motion.file import load_motion
 from flowwarp.motion.given import FlowFileMotion
 from flowwarp.scenes.depth import estimate_depth
 from flowwarp.scenes.format import Scene
@@ -41,7 +42,9 @@ def kind_of(path: Path) -> Kind:
     """A still image counts as a scene that has yet to get its camera move."""
     suffix = "" if path.is_dir() else path.suffix.lower()
     if suffix == ".safetensors":
-        return "motion" if is_motion_file(path) else "noise"
+        return (
+            "motion" if read_header(path, "noise or motion").get("content") == "motion" else "noise"
+        )
     if suffix in PICKLE_SUFFIXES or (path / NOISES).exists() or path.name == NOISES:
         return "noise"
     if suffix == ".npy" and len(shape := open_array(path).shape) == 4 and 2 not in shape[1::2]:

@@ -1,5 +1,6 @@
 """The flags, and the messages, that several commands share."""
 
+import functools
 import importlib.util
 import os
 import re
@@ -58,12 +59,7 @@ def parse_device(_context: object, _option: object, text: str | None) -> torch.d
 
 
 def together(*options: Decorator) -> Decorator:
-    def decorate(command: Any) -> Any:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
+    return lambda command: functools.reduce(lambda done, add: add(done), options[::-1], command)
 
 
 def option_for(name: str, field: Any, prefix: str) -> Decorator:

@@ -6,6 +6,7 @@ Outside an adapter, latents and noise are float32 [B, T', C, h, w], and frames a
 
 import dataclasses
 import inspect
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -18,7 +19,7 @@ from torch import Tensor
 
 from flowwarp.diffusion.noising import FlowMatching, Noising
 from flowwarp.media.excerpt import Excerpt, Footage
-from flowwarp.spec import LatentSpec, Size, batch_of, to_layout
+from flowwarp.spec import PRESETS, LatentSpec, Size, batch_of, to_layout
 
 type Conditions = dict[str, Tensor]  # each has a leading batch axis
 type StepEdit = Callable[[Tensor, int], Tensor]  # edits the pipeline's latents after a step
@@ -46,6 +47,13 @@ class Family(ABC):
     text_to_video: ClassVar[str]
     image_to_video: ClassVar[str | None] = None
 
+    preset: str
+    # Where the pipeline has its latent channels, and its VAE's spatial and temporal factors.
+    vae_shape = (
+        "vae.config.latent_channels",
+        "vae_scale_factor_spatial",
+        "vae_scale_factor_temporal",
+    )
     denoisers: ClassVar[tuple[str, ...]] = ("transformer",)  # the components that take a LoRA
     float32_parts: ClassVar[tuple[str, ...]] = ()  # the components that must keep that dtype
     casts_latents: ClassVar[bool] = True  # if not, `latents=` must have the denoiser's dtype
@@ -71,8 +79,12 @@ class Family(ABC):
 
     # Shapes.
 
-    @abstractmethod
-    def read_spec(self) -> LatentSpec: ...
+    def read_spec(self) -> LatentSpec:
+        """Gives the family's preset, with the shape of this pipeline's own VAE."""
+        channels, spatial, temporal = operator.attrgetter(*self.vae_shape)(self.pipe)
+        return dataclasses.replace(
+            PRESETS[self.preset], channels=channels, spatial=spatial, temporal=temporal
+        )
 
     @property
     def patch(self) -> int:

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from safetensors import safe_open
+from safetensors.torch import load_file
 from torch import Tensor
 
-from flowwarp.media.tensor_files import opened, write_tensors
+from flowwarp.media.tensor_files import read_header, write_tensors
 from flowwarp.version import __version__
 
 SETTINGS_KEY = "lora_adapter_metadata"  # without it, alpha would load as the rank
@@ -34,10 +36,10 @@ def write_lora(
 
 
 def read_notes(path: Path) -> dict[str, Any]:
-    with opened(path, "LoRA") as file:
-        if not any("lora" in name.lower() for name in file.keys()):  # noqa: SIM118
-            raise ValueError(f"{path}: the file holds no LoRA weights")
-        return dict(json.loads((file.metadata() or {}).get(NOTES_KEY, "{}")))
+    header = read_header(path, "LoRA")
+    if not any("lora" in name.lower() for name in safe_open(path, "pt").offset_keys()):
+        raise ValueError(f"{path}: the file holds no LoRA weights")
+    return dict(json.loads(header.get(NOTES_KEY, "{}")))
 
 
 def read_lora(path: Path, component: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -50,9 +52,8 @@ def read_lora(path: Path, component: str) -> tuple[dict[str, Tensor], dict[str, 
         prefix = f"{component}."
         return {k.removeprefix(prefix): v for k, v in named.items() if k.startswith(prefix)}
 
-    with opened(path, "LoRA") as file:
-        weights = own({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
-        stored = own(json.loads((file.metadata() or {}).get(SETTINGS_KEY, "{}")))
+    stored = own(json.loads(read_header(path, "LoRA").get(SETTINGS_KEY, "{}")))
+    weights = own(load_file(path))
     ranks = {k.split(".lora_A")[0]: len(weight) for k, weight in weights.items() if ".lora_A" in k}
     implied = {"target_modules": list(ranks), "rank_pattern": ranks, "alpha_pattern": ranks}
     return (weights if ranks else {}), stored or implied

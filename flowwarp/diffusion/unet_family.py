@@ -1,7 +1,7 @@
 """What the families that are built on Stable Diffusion's UNet and image VAE share."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,7 +12,6 @@ from flowwarp.spec import PRESETS, LatentSpec
 
 
 class UNetFamily(Family):
-    preset: ClassVar[str]
     denoisers = ("unet",)
     casts_latents = False
 

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from flowwarp.media.files import existing_file
+from flowwarp.media.files import existing_file, require
 from flowwarp.media.limits import check_picture
 
 type Array = NDArray[Any]
@@ -49,11 +49,7 @@ def open_array(path: Path) -> Array:
 
 def read_exr(path: Path) -> dict[str, Array]:
     """Reads each channel by name, as float32 over the display window. Missing data is NaN."""
-    try:
-        import OpenEXR
-    except ImportError as error:
-        raise ImportError(f"{path}: EXR files need OpenEXR: pip install OpenEXR") from error
-
+    OpenEXR = require("OpenEXR", f"{path}: an EXR file")
     name = str(existing_file(path))
     try:
         parts = OpenEXR.File(name, header_only=True).parts

@@ -1,12 +1,13 @@
 """Opening inputs with clear errors, and writing outputs whole or not at all."""
 
 import contextlib
+import importlib
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, TypeGuard
+from typing import Any, BinaryIO, TypeGuard
 
 type PathLike = str | os.PathLike[str]
 
@@ -90,3 +91,21 @@ def atomic_folder(name: PathLike) -> Iterator[Path]:
 
 def is_hidden(path: Path) -> bool:
     return path.name.startswith(".")
+
+
+def check_version(name: object, stated: object, own: int) -> None:
+    if str(stated) != str(own):
+        raise ValueError(
+            f"{name}: its version is {stated}, and this flowwarp reads {own}; upgrade flowwarp"
+        )
+
+
+def require(module: str, purpose: str, packages: str = "") -> Any:
+    """Imports an optional library, or says how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        packages = packages or module
+        raise ImportError(
+            f"{purpose} needs {packages}: pip install {packages} ({error})"
+        ) from error

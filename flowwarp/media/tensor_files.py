@@ -1,35 +1,33 @@
 """Reading safetensors files with clear errors, and writing them whole or not at all."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from flowwarp.media.files import PathLike, check_output, existing_file, renamed_when_done
+from flowwarp.media.files import (
+    PathLike,
+    check_output,
+    check_version,
+    existing_file,
+    renamed_when_done,
+)
 from flowwarp.version import __version__
 
 
-@contextlib.contextmanager
-def opened(name: PathLike, kind: str, version: int | None = None) -> Iterator[Any]:
-    """Opens a safetensors file, and refuses one that states a format other than `version`.
+def read_header(name: PathLike, kind: str, version: int | None = None) -> dict[str, str]:
+    """Reads a safetensors file's header, and refuses a format other than `version`.
 
     `kind` is what error messages call the file, such as "noise".
     """
-    path = existing_file(name)
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            stated = (file.metadata() or {}).get("format_version", "1")
-            if version is not None and stated != str(version):
-                raise ValueError(
-                    f"{path}: its format version is {stated}, and this flowwarp reads "
-                    f"{version}; upgrade flowwarp"
-                )
-            yield file
+        header = dict(safetensors.safe_open(existing_file(name), "pt").metadata() or {})
     except safetensors.SafetensorError as error:
-        raise ValueError(f"{path}: not a whole safetensors {kind} file ({error})") from error
+        raise ValueError(f"{name}: not a whole safetensors {kind} file ({error})") from error
+    if version is not None:
+        check_version(name, header.get("format_version", "1"), version)
+    return header
 
 
 def write_tensors(name: PathLike, tensors: Mapping[str, Tensor], header: dict[str, str]) -> None:

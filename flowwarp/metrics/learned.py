@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from flowwarp.media.arrays import Array
-from flowwarp.media.files import PathLike
+from flowwarp.media.files import PathLike, require
 from flowwarp.media.images import on_device
 
 LPIPS_NETWORKS = ("alex", "vgg", "squeeze")
@@ -37,20 +37,16 @@ class Lpips:
     """The LPIPS distance (Zhang et al., 2018). torchvision downloads its weights on first use."""
 
     def __init__(self, network: Any, device: torch.device) -> None:
+        require("torchvision", "LPIPS")
+        lpip = require("torchmetrics.image.lpip", "LPIPS", "torchmetrics")
         try:
-            from torchmetrics.image.lpip import LearnedPerceptualImagePatchSimilarity as Metric
-
             with old_checkpoints_allowed():
-                self.metric = Metric(network, normalize=True).to(device)
-        except ImportError as error:
-            raise ImportError(
-                "LPIPS needs two more packages: pip install torchmetrics torchvision"
-            ) from error
+                metric = lpip.LearnedPerceptualImagePatchSimilarity(network, normalize=True)
         except OSError as error:
             raise OSError(
                 f"could not download the weights of LPIPS's {network} ({error})"
             ) from error
-        self.device = device
+        self.metric, self.device = metric.to(device), device
 
     @torch.no_grad()
     def __call__(self, frame: Array, reference: Array | None) -> Scores:
@@ -66,11 +62,7 @@ class ClipScores:
     """The CLIP similarity of a frame to the prompt, the previous frame and the reference frame."""
 
     def __init__(self, model: PathLike, prompt: str | None, device: torch.device) -> None:
-        try:
-            import transformers
-        except ImportError as error:
-            raise ImportError("CLIP needs transformers: pip install transformers") from error
-
+        transformers = require("transformers", "CLIP")
         self.processor: Any = transformers.CLIPProcessor.from_pretrained(os.fspath(model))
         self.model: Any = transformers.CLIPModel.from_pretrained(
             os.fspath(model), use_safetensors=True

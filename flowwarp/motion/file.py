@@ -4,14 +4,15 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor
 
 from flowwarp.flow.fields import FlowPair, checked_flows, resize_flow
 from flowwarp.flow.quantize import dequantize, quantize
 from flowwarp.kernels.checks import check_positive
-from flowwarp.media.files import PathLike
+from flowwarp.media.files import PathLike, check_version
 from flowwarp.media.limits import check_num_frames, check_size
-from flowwarp.media.tensor_files import opened, versioned, write_tensors
+from flowwarp.media.tensor_files import read_header, versioned, write_tensors
 from flowwarp.motion.base import Motion, Step
 from flowwarp.motion.chained import RecordedMotion
 from flowwarp.spec import Size
@@ -61,11 +62,8 @@ def packed(motion: Motion, stride: int | None) -> dict[str, Tensor]:
 
 
 def unpacked(tensors: Mapping[str, Tensor], masked: bool) -> Motion:
-    if "version" in tensors and (version := int(tensors["version"].max())) > MOTION_VERSION:
-        raise ValueError(
-            f"its format version is {version}, and this flowwarp reads {MOTION_VERSION}; "
-            "upgrade flowwarp"
-        )
+    if "version" in tensors:
+        check_version("the motion", int(tensors["version"].max()), MOTION_VERSION)
     masks = [f"{way}_known" for way in WAYS] * masked
     if missing := [n for n in (*WAYS, *masks, "shape", "seconds", "version") if n not in tensors]:
         raise ValueError(f"it lacks the tensors {', '.join(missing)}")
@@ -143,23 +141,15 @@ def save_motion(
     write_tensors(path, tensors, header)
 
 
-def is_motion_file(path: PathLike) -> bool:
-    with opened(path, "noise or motion") as file:
-        return (file.metadata() or {}).get("content") == "motion"
-
-
 def load_motion_settings(path: PathLike) -> dict[str, str]:
-    with opened(path, "motion", MOTION_VERSION) as file:
-        if (header := dict(file.metadata() or {})).get("content") != "motion":
-            raise ValueError(f"{path}: it is not a motion file; load_noise reads noise files")
+    if (header := read_header(path, "motion", MOTION_VERSION)).get("content") != "motion":
+        raise ValueError(f"{path}: it is not a motion file; load_noise reads noise files")
     return header
 
 
 def load_motion(path: PathLike) -> Motion:
     """Read a file that `save_motion` or `flowwarp warp --format motion` wrote."""
-    header = load_motion_settings(path)
-    with opened(path, "motion") as file:
-        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    header, tensors = load_motion_settings(path), load_file(path)
     try:
         if header.get("crc32") != checksum(tensors):
             raise ValueError("its checksum does not match its contents")

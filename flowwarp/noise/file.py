@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+from safetensors.torch import load_file
 from torch import Tensor
 
 from flowwarp.media.datasets import NOISES
 from flowwarp.media.files import PathLike, existing_file
-from flowwarp.media.tensor_files import opened, versioned, write_tensors
+from flowwarp.media.tensor_files import read_header, versioned, write_tensors
 from flowwarp.noise import gwtf
 from flowwarp.noise.latents import Reduction
 from flowwarp.sources import PICKLE_SUFFIXES
@@ -60,8 +61,8 @@ def load_noise(
     if array := gwtf_array(Path(path)):
         return gwtf.read_noises(array, spec_of(model), reduction)
     load_noise_settings(path)  # refuses a motion file, or a later version
-    with opened(path, "noise") as file:
-        noise: Tensor = file.get_tensor("noise")
+    if (noise := load_file(path).get("noise")) is None:
+        raise ValueError(f"{path}: not a whole safetensors noise file; it has no tensor noise")
     check_noise(noise, f"{path}: its noise")
     return noise.float().clone()  # the original maps the file, which may change
 
@@ -73,7 +74,6 @@ def load_noise_settings(path: PathLike) -> dict[str, str]:
         settings = gwtf.read_record(array.parent) | {"degradation": "0.0"}
         settings.pop("reduction", None)  # it has every frame, so any can be chosen
         return settings
-    with opened(path, "noise", FORMAT_VERSION) as file:
-        if (settings := dict(file.metadata() or {})).get("content") == "motion":
-            raise ValueError(f"{path}: it is a motion file, not noise; read it with load_motion")
+    if (settings := read_header(path, "noise", FORMAT_VERSION)).get("content") == "motion":
+        raise ValueError(f"{path}: it is a motion file, not noise; read it with load_motion")
     return settings

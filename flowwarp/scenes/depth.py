@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from flowwarp.media.arrays import Array
-from flowwarp.media.files import PathLike
+from flowwarp.media.files import PathLike, require
 from flowwarp.media.images import bands, read_image
 from flowwarp.scenes.camera import Shot, reproject
 
@@ -31,11 +31,7 @@ def estimate_depth(image: PathLike, model: PathLike) -> Array:
 
     `model` is the folder or Hub name of a transformers depth model.
     """
-    try:
-        import transformers
-    except ImportError as error:
-        raise ImportError("a depth model needs transformers: pip install transformers") from error
-
+    transformers = require("transformers", "a depth model")
     pixels, name = read_image(Path(image)), os.fspath(model)
     processor = transformers.AutoImageProcessor.from_pretrained(name)
     network = transformers.AutoModelForDepthEstimation.from_pretrained(name, use_safetensors=True)

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PlainSerializer
 
-from flowwarp.media.files import PathLike, atomic_write, check_output, existing_file
+from flowwarp.media.files import PathLike, atomic_write, check_output, check_version, existing_file
 from flowwarp.settings import describe_faults
 
 VERSION = 1
@@ -195,10 +195,7 @@ class Scene(Part, frozen=True):
     def from_data(cls, data: Any, folder: Path, name: object) -> "Scene":
         version = data.get("version") if isinstance(data, dict) else None
         if isinstance(version, int) and version > VERSION:
-            raise ValueError(
-                f"{name}: its version is {version}, and this flowwarp reads {VERSION}; upgrade "
-                "flowwarp"
-            )
+            check_version(name, version, VERSION)
         return validated(Scene, data, name, {"folder": folder})
 
     def to_data(self, folder: Path) -> dict[str, Any]:

@@ -9,31 +9,23 @@ from torch import Tensor
 
 from flowwarp.diffusion.family import Conditions, Family, converted
 from flowwarp.diffusion.noising import Diffusion, Noising
-from flowwarp.spec import PRESETS, LatentSpec, Size
+from flowwarp.spec import LatentSpec, Size
 
 MOTION_OFFSET = 2.0  # the pipeline's constant `ofs`
 
 
 class CogVideoX(Family):
-    prefixes = ("CogVideoX",)
+    prefixes, preset = ("CogVideoX",), "cogvideox"
     text_to_video, image_to_video = "CogVideoXPipeline", "CogVideoXImageToVideoPipeline"
     casts_latents = False
 
     def read_spec(self) -> LatentSpec:
-        spec = dataclasses.replace(
-            PRESETS["cogvideox-1.5"],
-            channels=self.pipe.vae.config.latent_channels,
-            spatial=self.pipe.vae_scale_factor_spatial,
-            temporal=self.pipe.vae_scale_factor_temporal,
-            temporal_patch=self.config.patch_size_t or 1,
-        )
-        if self.config.patch_size_t:  # CogVideoX 1.5's config has its largest size, not its usual
-            return spec
+        if patch := self.config.patch_size_t:  # 1.5, whose config has only its largest size
+            self.preset = "cogvideox-1.5"
+            return dataclasses.replace(super().read_spec(), temporal_patch=patch)
+        frames = self.config.sample_frames
         return dataclasses.replace(
-            spec,
-            size=self.configured_size,
-            num_frames=self.config.sample_frames,
-            fps=PRESETS["cogvideox"].fps,
+            super().read_spec(), size=self.configured_size, num_frames=frames
         )
 
     @property

@@ -1,28 +1,17 @@
 """HunyuanVideo, from text or from an image."""
 
-import dataclasses
-
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from flowwarp.diffusion.family import Conditions, Family, as_pillow
-from flowwarp.spec import PRESETS, LatentSpec
 
 NO_GUIDANCE = 1000.0  # the model is told 1000 times its guidance scale
 
 
 class HunyuanVideo(Family):
     text_to_video, image_to_video = "HunyuanVideoPipeline", "HunyuanVideoImageToVideoPipeline"
-    prefixes = (text_to_video, image_to_video)
-
-    def read_spec(self) -> LatentSpec:
-        return dataclasses.replace(
-            PRESETS["hunyuan"],
-            channels=self.pipe.vae.config.latent_channels,
-            spatial=self.pipe.vae_scale_factor_spatial,
-            temporal=self.pipe.vae_scale_factor_temporal,
-        )
+    prefixes, preset = (text_to_video, image_to_video), "hunyuan"
 
     @property
     def patch(self) -> int:

@@ -1,6 +1,5 @@
 """LTX-Video, whose weights work from text and from an image."""
 
-import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -10,24 +9,20 @@ from torch import Tensor
 
 from flowwarp.diffusion.family import Conditions, Family
 from flowwarp.diffusion.noising import FlowMatching, Noising
-from flowwarp.spec import PRESETS, LatentSpec
 
 
 class LTXVideo(Family):
     text_to_video, image_to_video = "LTXPipeline", "LTXImageToVideoPipeline"
-    prefixes = (text_to_video, image_to_video)
+    prefixes, preset = (text_to_video, image_to_video), "ltx"
+    vae_shape = (
+        Family.vae_shape[0],
+        "vae_spatial_compression_ratio",
+        "vae_temporal_compression_ratio",
+    )
 
     @classmethod
     def serves_both(cls, index: Mapping[str, Any]) -> bool:
         return True
-
-    def read_spec(self) -> LatentSpec:
-        return dataclasses.replace(
-            PRESETS["ltx"],
-            channels=self.pipe.vae.config.latent_channels,
-            spatial=self.pipe.vae_spatial_compression_ratio,
-            temporal=self.pipe.vae_temporal_compression_ratio,
-        )
 
     @property
     def holds_first_latent(self) -> bool:

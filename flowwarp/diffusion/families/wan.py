@@ -1,6 +1,5 @@
 """Wan 2.1, and Wan 2.2's TI2V-5B and two-transformer A14B, from text or from an image."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,13 +8,14 @@ from torch import Tensor
 
 from flowwarp.diffusion.family import Conditions, Family, as_pillow
 from flowwarp.diffusion.noising import FlowMatching, Noising
-from flowwarp.spec import PRESETS, LatentSpec
+from flowwarp.spec import LatentSpec
 
 
 class Wan(Family):
     prefixes = ("Wan",)
     text_to_video, image_to_video = "WanPipeline", "WanImageToVideoPipeline"
     denoisers = ("transformer", "transformer_2")  # for high and for low noise
+    vae_shape = "vae.config.z_dim", *Family.vae_shape[1:]
     float32_parts = ("vae", "image_encoder")
 
     @classmethod
@@ -27,12 +27,8 @@ class Wan(Family):
         return self.serves_both(self.pipe.config)
 
     def read_spec(self) -> LatentSpec:
-        return dataclasses.replace(
-            PRESETS["wan2.2-5b" if self.has_token_timesteps else "wan2.1"],
-            channels=self.pipe.vae.config.z_dim,
-            spatial=self.pipe.vae_scale_factor_spatial,
-            temporal=self.pipe.vae_scale_factor_temporal,
-        )
+        self.preset = "wan2.2-5b" if self.has_token_timesteps else "wan2.1"
+        return super().read_spec()
 
     @property
     def patch(self) -> int:

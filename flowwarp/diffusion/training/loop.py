@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor
 
 from flowwarp.diffusion.family import Family
@@ -73,7 +74,7 @@ def finetune(
     family.fps = footage.fps
     learner = Learner(family, recipe, accelerator)
     if folder.start.steps:
-        learner.restore(folder.read_state())
+        learner.restore(load_file(folder.checkpoint))
     accelerator.init_trackers("flowwarp")
     say = report if report and accelerator.is_main_process else lambda _: None
     say(

@@ -12,7 +12,7 @@ from torch import Tensor
 from flowwarp.diffusion.lora import FILE_NAME
 from flowwarp.media.datasets import CHECKPOINT
 from flowwarp.media.files import PARTIAL_NAMES, atomic_write
-from flowwarp.media.tensor_files import opened, versioned, write_tensors
+from flowwarp.media.tensor_files import read_header, versioned, write_tensors
 
 FORMAT_VERSION = 1
 
@@ -46,8 +46,7 @@ class RunFolder:
         self.start = self.read_progress() if self.checkpoint.exists() else Position()
 
     def read_progress(self) -> Position:
-        with opened(self.checkpoint, "checkpoint", FORMAT_VERSION) as file:
-            run = json.loads(file.metadata()["run"])
+        run = json.loads(read_header(self.checkpoint, "checkpoint", FORMAT_VERSION)["run"])
         for name, value in self.identity.items():
             if (before := run["identity"].get(name)) != value:
                 raise ValueError(
@@ -57,10 +56,6 @@ class RunFolder:
         if run["data"] != self.data:
             warnings.warn("the clips or captions have changed since the checkpoint", stacklevel=2)
         return Position(run["steps"], run["samples"])
-
-    def read_state(self) -> dict[str, Tensor]:
-        with opened(self.checkpoint, "checkpoint", FORMAT_VERSION) as file:
-            return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
 
     def write_state(self, state: Mapping[str, Tensor], progress: Position) -> None:
         run = {"identity": self.identity, "data": self.data, **progress._asdict()}

@@ -16,14 +16,11 @@ from flowwarp.flow.estimators.evidence import keep_evident
 from flowwarp.flow.estimators.grey import from_opencv, small_grey, to_opencv
 from flowwarp.flow.fields import FlowPair
 from flowwarp.flow.inverse import with_inverse
-from flowwarp.media.files import PathLike, existing_file
+from flowwarp.media.files import PathLike, existing_file, require
 from flowwarp.media.images import Frame, on_device, on_host, resize_image
 from flowwarp.spec import Size
 
-try:
-    from torchvision.models import optical_flow
-except ImportError as error:
-    raise ImportError(f"RAFT needs torchvision: pip install torchvision ({error})") from error
+optical_flow = require("torchvision.models.optical_flow", "RAFT", "torchvision")
 
 MAX_PIXELS = 240 * 360  # RAFT's memory grows with the square of this
 MAX_PAIRS = 8  # in one batch
