@@ -39,8 +39,10 @@ class Settings(pydantic.BaseModel):
 
     @classmethod
     def among(cls, values: Mapping[str, Any]) -> Self:
-        """Takes this class's fields from `values`, such as a function's arguments."""
-        return cls(**{name: values[name] for name in cls.model_fields if name in values})
+        """Takes this class's fields from `values`, such as a function's arguments, unless None."""
+        return cls(
+            **{name: values[name] for name in cls.model_fields if values.get(name) is not None}
+        )
 
     def but(self, **changes: Any) -> Self:
         return type(self)(**dict(self) | changes)

@@ -13,7 +13,7 @@ from flowwarp.flow.series import flow_paths
 from flowwarp.media.arrays import open_array
 from flowwarp.media.datasets import NOISES
 from flowwarp.media.excerpt import Excerpt
-from flowwarp.media.files import IMAGE_SUFFIXES, PathLike
+from flowwarp.media.files import IMAGE_SUFFIXES
 from flowwarp.media.images import is_animated
 from flowwarp.media.tensor_files import read_header
 from flowwarp.motion.base import CPU, Motion
@@ -76,11 +76,11 @@ class Source(Settings):
     """What an EXR file's channels mean, if their names do not tell."""
 
     @classmethod
-    def of(cls, path: PathLike | None, /, **flags: Any) -> Self:
+    def of(cls, path: Any, /, **flags: Any) -> Self:
         """Sorts a command's flags into the excerpt, the estimator and the rest."""
         excerpt = Excerpt(**take(flags, Excerpt.model_fields))
         estimator = Estimator(**take(flags, Estimator.model_fields))
-        return cls(path=Path(path) if path else None, excerpt=excerpt, estimator=estimator, **flags)
+        return cls(path=path, excerpt=excerpt, estimator=estimator, **flags)
 
     @property
     def flags(self) -> dict[str, Any]:

@@ -64,13 +64,13 @@ def parse_keyframes(_context: object, _option: object, texts: tuple[str, ...]) -
 )
 @options.sampling_options
 @options.options_of(Placement)
-def generate(output: Path, motion: Path | None, **flags: Any) -> None:
+def generate(output: Path, **flags: Any) -> None:
     """Generate a video that follows a clip or a scene, passes through given images, or both."""
-    images = flags["image"], *flags["keyframes"].values()
+    motion, *images = flags["motion"], flags["image"], *flags["keyframes"].values()
     options.check_video_output(output, motion, motion and motion / gwtf.CLIP, *images)
     flexti2v = FlexTI2V(**take(flags, FlexTI2V.model_fields))
     placing = take(flags, Placement.model_fields)
-    request = Request(motion=motion, flexti2v=flexti2v, **flags)
+    request = Request(flexti2v=flexti2v, **flags)
 
     generation = request.prepare()
     (size, num_frames, fps), noise, degradation, followed, _ = generation.guidance

@@ -113,8 +113,12 @@ sampling_options = together(
         type=float,
         help="The guidance scale. The default is the pipeline's.",
     ),
-    click.option("--seed", type=int, help="The default is a random seed, which is printed."),
-    click.option("--device", callback=parse_device, help="The default is a GPU, if there is one."),
+    click.option(
+        "--seed", type=int, help="The seed. The default is a random one, which is printed."
+    ),
+    click.option(
+        "--device", callback=parse_device, help="Where to run. The default is a GPU, if any."
+    ),
 )
 
 

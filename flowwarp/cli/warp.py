@@ -51,7 +51,7 @@ PERCENT = 100
 @click.option(
     "--seed",
     type=int,
-    help="The seed of the noise. The default is a random seed, which the file records.",
+    help="The seed of the noise. The default is a random seed, which a noise file records.",
 )
 @click.option(
     "--device", default="cpu", callback=parse_device, help="The device to warp on, such as cuda."

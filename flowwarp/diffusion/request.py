@@ -15,10 +15,8 @@ from flowwarp.diffusion.family import Family
 from flowwarp.diffusion.loading import Placement, Pretrained
 from flowwarp.diffusion.lora import Lora, find_lora, load_lora
 from flowwarp.media.excerpt import Excerpt, Footage
-from flowwarp.media.files import PathLike
 from flowwarp.motion.base import Motion
 from flowwarp.motion.chained import record
-from flowwarp.motion.file import load_motion_settings
 from flowwarp.noise import gwtf
 from flowwarp.noise.degradation import check_degradation, degrade_in_place
 from flowwarp.noise.file import gwtf_array, load_noise, load_noise_settings
@@ -60,7 +58,7 @@ class Request(Settings):
     motion_only: bool = False
     """Take a scene's motion, but not its image."""
     low_noise_lora: str | Path | None = None
-    """Another trainer's LoRA for Wan 2.2's second transformer."""
+    """A LoRA for Wan 2.2's low-noise transformer. Those from finetune can go in --lora."""
     lora_scale: float = Field(default=1.0, ge=-10, le=10)
     """How strongly the LoRAs act."""
     motion_adapter: str | Path | None = None
@@ -71,15 +69,18 @@ class Request(Settings):
     """At 0 the video follows the motion most tightly, and at 1 not at all. The default depends on
     the task: 0.5 for motion, 0.4 for camera and 0.2 for edit."""
     reduction: Reduction | None = None
-    """How frames become latent frames. The default is the LoRA's, or nearest."""
+    """Whether a latent frame takes the noise of one video frame (nearest) or the mean of several.
+    The default is what the LoRA was trained with, or else nearest."""
     keep_scheduler: bool = False
     """Keep the model's scheduler, even if it washes the noise out."""
 
-    def __init__(self, /, motion: PathLike | None = None, **flags: Any) -> None:
-        """Takes the flags of `flowwarp generate`. Any other keyword goes to the pipeline."""
-        source = Source.of(motion, **take(flags, Source().flags))
-        own = take(flags, type(self).model_fields.keys() - {"source", "arguments"})
-        super().__init__(source=source, arguments=flags, **own)
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def sort_keywords(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Takes `motion` and the options for reading it. Unknown keywords go to the pipeline."""
+        flags = {name: value for name, value in given.items() if value is not None}
+        source = Source.of(flags.pop("motion", None), **take(flags, Source().flags))
+        return {"source": source, "arguments": flags} | take(flags, cls.model_fields)
 
     @pydantic.model_validator(mode="after")
     def is_consistent(self) -> Self:
@@ -104,7 +105,7 @@ class Request(Settings):
         needs_image, prefers_image = bool(image) and not opens_scene, opens_scene and not keyframes
         pretrained = Pretrained(self.model, needs_image, self.motion_adapter, prefers_image)
         family = pretrained.family(pretrained.skeleton())
-        check_negative_prompt(family, self.arguments)
+        check_arguments(family, self.arguments)
         adds_keyframe = opens_scene and not family.takes_image
         if adds_keyframe and self.keep_scheduler:
             raise ValueError("with a text-to-video model, --keep-scheduler needs --motion-only")
@@ -143,10 +144,7 @@ class Request(Settings):
         if source.kind == "nothing":
             return Guidance(family.footage(source.excerpt))
         motion = source.open(spec := family.spec)
-        excerpt = source.excerpt.shaped(motion.size, motion.num_frames)
-        if source.path and source.kind == "motion" and not excerpt.fps:
-            excerpt = excerpt.but(fps=load_motion_settings(source.path).get("fps"))
-        footage = family.footage(excerpt)
+        footage = family.footage(source.excerpt.shaped(motion.size, motion.num_frames))
         options = WarpOptions(degradation=gamma, reduction=reduction or "nearest")
         plan, flows = Plan(spec, motion.size, motion.num_frames, options), None
         if keeps_flows:
@@ -186,13 +184,15 @@ class Request(Settings):
         return Guidance(family.footage(excerpt), noise, stored or gamma, motion)
 
 
-def check_negative_prompt(family: Family, arguments: Mapping[str, Any]) -> None:
+def check_arguments(family: Family, arguments: Mapping[str, Any]) -> None:
     true_scale = arguments.get("true_cfg_scale")
     if "true_cfg_scale" not in family.parameters:
         if true_scale is not None:
             raise ValueError("this model has no --true-guidance; use --guidance")
     elif arguments.get("negative_prompt") and (true_scale or 1) <= 1:
         raise ValueError("this model heeds --negative-prompt only with --true-guidance over 1")
+    if unknown := [name for name in arguments if name not in family.parameters]:
+        raise ValueError(f"{unknown[0]} is an argument of neither Request nor the pipeline")
 
 
 class Generation(NamedTuple):

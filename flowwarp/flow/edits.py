@@ -22,7 +22,9 @@ def crop_flow(flow: Tensor, box: Crop, picture: Size) -> Tensor:
     axes, scales = [], []
     for cells, side, first, length in zip(flow.shape[2:], picture, box[:2], box[2:], strict=True):
         count = -(-cells * length // side)
-        centres = (torch.arange(count, device=flow.device) + 0.5) * (length / count) + first
+        centres = (torch.arange(count, dtype=flow.dtype, device=flow.device) + 0.5) * (
+            length / count
+        ) + first
         axes.append(centres * (2 / side) - 1)
         scales.append(count * side / (cells * length))
     grid = torch.stack(torch.meshgrid(*axes[::-1], indexing="xy"), -1)

@@ -38,4 +38,4 @@ def dequantize(codes: Tensor, bounds: Tensor) -> Tensor:
     if codes.dim() < 2 or bounds.shape != (2, *codes.shape[:-2], *tiles):
         raise ValueError("its bounds do not fit its flows")
     low, high = per_value(bounds, codes).unbind()
-    return low.lerp(high, codes / (UNKNOWN - 1)).where(codes != UNKNOWN, torch.nan)
+    return low.lerp(high, codes.float() / (UNKNOWN - 1)).where(codes != UNKNOWN, torch.nan)

@@ -68,7 +68,7 @@ def open_path(path: PathLike, excerpt: Excerpt) -> Clip:
         chosen = [paths[used[i]] for i in spread(len(used), count or len(used))]
         return Clip(lambda: read_images(chosen, size), len(chosen), size, None, trimmed, slowed)
     file, limit = existing_file(path), excerpt.seconds(count or math.inf)
-    stored = video.frame_times(file, start, start + limit + CLOCK_ERROR)
+    stored = video.frame_times(file, start, start + limit + CLOCK_ERROR if count else math.inf)
     if start and start >= stored[-1]:
         raise ValueError(f"{path}: it lasts {stored[-1]:.6g} s, and the start is at {start:g} s")
     seconds = min(rest := float(stored[-1]) - start, limit)

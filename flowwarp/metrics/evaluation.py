@@ -56,7 +56,11 @@ def evaluate(
             `motion` is read at the clip's frame rate.
     """
     path, source = Path(result), Source.of(motion, **reading)
-    if kind_of(path) == "noise":
+    if (kind := kind_of(path)) == "motion":
+        raise ValueError(
+            f"{path}: it is a motion file; give it as --motion, with a result to score"
+        )
+    if kind == "noise":
         if prompt or lpips or clip_model:
             raise ValueError(f"{path}: it is noise, but LPIPS and CLIP can only score pictures")
         return evaluate_noise(path, source.path, model, reading)
@@ -100,6 +104,8 @@ def evaluate_noise(
         )
     size, count = spec.video_shape(noise)
     recorded: dict[str, Any] = {name: settings[name] for name in Source().flags if name in settings}
+    if source and kind_of(source) == "motion":  # which has been read with those flags already
+        recorded = {}
     recorded |= {"size": size, "num_frames": count if "duration" in recorded else None}
     motion = Source.of(source, **recorded | given).shaped(size, count).open(spec)
     fine = spec.noise_size(size)

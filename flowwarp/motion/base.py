@@ -112,14 +112,18 @@ class Motion(ABC):
         return Edited(self, change=functools.partial(flip_flow, vertical=vertical))
 
     def cut(self, start: int = 0, stop: int | None = None, step: int = 1) -> "Motion":
-        """Keep some of the frames, as `frames[start:stop:step]` does."""
+        """Keep some of the frames, as `frames[start:stop:step]` does.
+
+        Start at a multiple of `stride` if you can, because flow within a step is interpolated.
+        """
         if not (kept := range(self.num_frames)[start : stop : check_positive("step", step)]):
             raise ValueError(f"the motion has {self.num_frames} frames, and that cut keeps none")
         return Edited(self, num_frames=len(kept), start=kept.start, pace=kept.step)
 
     def retime(self, num_frames: int) -> "Motion":
         """Play the whole motion over another number of frames."""
-        count = check_num_frames(num_frames)
+        if (count := check_num_frames(num_frames)) > 1 and self.num_frames == 1:
+            raise ValueError(f"a motion of one frame cannot be played over {count} frames")
         return Edited(self, num_frames=count, pace=Fraction(self.num_frames - 1, max(count - 1, 1)))
 
     def __repr__(self) -> str:
@@ -145,7 +149,9 @@ class Edited(Motion):
         self.change, self.is_enlarged = change, is_enlarged
         self.size, self.num_frames = size or source.size, num_frames or source.num_frames
         self.items, self.is_batch, self.device = source.items, source.is_batch, source.device
-        self.stride = math.gcd(source.stride, self.num_frames - 1)
+        # Its steps must divide its frames, and be no longer than the source's.
+        longest = max(1, int(source.stride / (pace or 1)))
+        self.stride = max(n for n in range(1, longest + 1) if (self.num_frames - 1) % n == 0)
         self.seconds = float((self.num_frames - 1) * pace / source.fps) if source.fps else None
 
     def flows(self, times: Sequence[Time], size: Size, device: torch.device) -> Iterator[FlowPair]:

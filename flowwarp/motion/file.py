@@ -62,6 +62,7 @@ def packed(motion: Motion, stride: int | None) -> dict[str, Tensor]:
 
 
 def unpacked(tensors: Mapping[str, Tensor], masked: bool) -> Motion:
+    tensors = {name: value for name, value in tensors.items() if isinstance(value, Tensor)}
     if "version" in tensors:
         check_version("the motion", int(tensors["version"].max()), MOTION_VERSION)
     masks = [f"{way}_known" for way in WAYS] * masked
@@ -133,7 +134,8 @@ def save_motion(
     """
     tensors = packed(motion, stride)
     for way in WAYS:
-        tensors[way], tensors[f"{way}_bounds"] = quantize(tensors[way])
+        parts = zip(*map(quantize, tensors[way].split(8, -4)), strict=True)  # to save memory
+        tensors[way], tensors[f"{way}_bounds"] = (torch.cat(part, -4) for part in parts)
     header = versioned(MOTION_VERSION, **settings) | {
         "content": "motion",
         "crc32": checksum(tensors),

@@ -20,10 +20,13 @@ type Reduction = Literal["nearest", "blend", "blend_norm"]
 
 
 def check_degradations(gamma: Any) -> float | tuple[float, ...]:
-    given = gamma.tolist() if hasattr(gamma, "tolist") else gamma
-    if isinstance(given, list | tuple) and len(given) != 1:
-        return tuple(map(check_degradation, given))
-    return check_degradation(given[0] if isinstance(given, list | tuple) else given)
+    gammas = tuple(
+        map(
+            check_degradation,
+            torch.as_tensor(gamma, dtype=torch.float64, device="cpu").flatten().tolist(),
+        )
+    )
+    return gammas[0] if len(gammas) == 1 else gammas
 
 
 class WarpOptions(Settings):
@@ -36,7 +39,8 @@ class WarpOptions(Settings):
     grid: int = Field(default=GRID, ge=1)
     """How many noise pixels lie along each side of a latent cell."""
     reduction: Reduction = "nearest"
-    """How the noise of several video frames becomes one latent frame."""
+    """Whether a latent frame takes the noise of one video frame (nearest), the mean of several
+    (blend), or that mean rescaled to unit variance (blend_norm)."""
 
 
 class Plan:

@@ -15,7 +15,7 @@ from flowwarp.media.files import atomic_folder, atomic_write, check_output
 from flowwarp.media.tensor_files import as_text
 from flowwarp.motion.base import Motion
 from flowwarp.motion.chained import record
-from flowwarp.motion.file import load_motion_settings, save_motion, shrunk_steps
+from flowwarp.motion.file import load_motion, load_motion_settings, save_motion, shrunk_steps
 from flowwarp.noise import gwtf
 from flowwarp.noise.file import load_noise_settings, save_noise
 from flowwarp.noise.latents import Plan, WarpOptions
@@ -139,6 +139,8 @@ class Precomputation(Dataset[Result]):
         for name, value in wanted.items():
             if stored.get(name, "None") != str(value):
                 raise ValueError(f"{target}: it was made with another {name}; delete it to redo it")
+        if job.format == "motion":
+            load_motion(target)  # which checks its contents too
         is_current = stored.get("source_bytes") == str(clip.stat().st_size)
         if is_folder and not is_current:
             raise ValueError(f"{target}: its clip has changed; delete it to redo it")

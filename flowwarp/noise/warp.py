@@ -59,6 +59,19 @@ def watched_steps(
         yield steps()
 
 
+def as_motion(given: object) -> Motion:
+    if isinstance(given, list | tuple):
+        return Batched([as_motion(item) for item in given])
+    if isinstance(given, Mapping):
+        return motion_from_tensors(given)
+    if not isinstance(given, Motion):
+        raise TypeError(
+            f"motion must be a Motion, got {type(given).__name__}; estimate_motion, load_motion "
+            "and motion_from_flows make one"
+        )
+    return given
+
+
 def warp_motion(
     motion: Motion | Sequence[Motion] | Mapping[str, Tensor],
     model: str | LatentSpec = "cogvideox",
@@ -85,15 +98,7 @@ def warp_motion(
     """
     options, seed = WarpOptions.among(locals()), choose_seed(seed)
     keep_to_worker_thread()
-    if isinstance(motion, Mapping):
-        motion = motion_from_tensors(motion)
-    elif isinstance(motion, list | tuple) and all(isinstance(item, Motion) for item in motion):
-        motion = Batched(motion)
-    if not isinstance(motion, Motion):
-        raise TypeError(
-            f"motion must be a Motion, got {type(motion).__name__}; estimate_motion, load_motion "
-            "and motion_from_flows make one"
-        )
+    motion = as_motion(motion)
     plan = Plan(spec_of(model), motion.size, motion.num_frames, options)
     place = torch.device(motion.device if device is None else device)
     with watched_steps(motion, plan, seed, place, preview, gwtf_folder, progress) as steps:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -68,7 +68,14 @@ class Renderer(Motion):
         self.stage_over = functools.partial(
             Stage, self.image_size, self.cutouts, self.rig, self.nearness
         )
-        self.stage = functools.cache(functools.partial(self.stage_over, self.box))
+
+    @functools.cached_property
+    def stage(self) -> Callable[[Size], Stage]:
+        return functools.cache(functools.partial(self.stage_over, self.box))
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leaves out the caches, which cannot be pickled for a DataLoader's workers."""
+        return {name: v for name, v in vars(self).items() if name not in ("stage", "painter")}
 
     @functools.cached_property
     def painter(self) -> Painter:

@@ -74,6 +74,21 @@ def test_a_dataset_of_motion_resumes_and_is_never_mixed_with_noise(capsys):
             run(f"{line} {flags}")
         assert Path("motion/failures.txt").read_text().count(cause) == 2
     assert flowwarp.load_motion("motion/inner/a.safetensors").num_frames == 9
+    (path := Path("motion/b.safetensors")).write_bytes(path.read_bytes()[:-9] + b"123456789")
+    run(f"{line} --format motion")
+    assert "damaged" in Path("motion/failures.txt").read_text()
+
+
+def test_noise_from_part_of_a_clip_is_scored_against_that_parts_motion():
+    for flags in ("-o n.safetensors", "-o part.safetensors --format motion"):
+        run(f"warp clip.mp4 --start 0.25 --model wan2.1 {SHAPE} {flags}")
+    assert evaluate("n.safetensors", "part.safetensors")["motion_score_step"] > 0.3
+
+
+def test_a_request_refuses_an_unknown_keyword_before_the_weights_load(saved):
+    request = Request(model=saved("wan2.1"), motion="m.safetensors", prompt="cat", steps=2)
+    with pytest.raises(ValueError, match="steps is an argument of neither"):
+        request.but(seed=1).prepare()
 
 
 def test_generate_follows_a_motion_file_and_needs_an_image_to_start_from(saved, capsys):

@@ -1,5 +1,7 @@
 """Estimating a motion once, editing it, and drawing noise from it."""
 
+import pickle
+
 import pytest
 import torch
 from hypothesis import given
@@ -107,13 +109,16 @@ def test_a_scene_is_a_motion():
     scene = Scene(frames=9, camera=Camera().with_move("pan=5", 9))
     renderer = Renderer(scene, SIZE)
     assert torch.equal(warp_motion(renderer, seed=1), flowwarp.warp_scene(scene, size=SIZE, seed=1))
+    assert torch.equal(
+        pickle.loads(pickle.dumps(renderer)).motion(0, 4)[0], renderer.motion(0, 4)[0]
+    )
     whole, part = first_flows(renderer).forward, first_flows(renderer.crop(8, 16, 32, 48)).forward
     torch.testing.assert_close(part, whole[..., 8:40, 16:64], atol=1e-4, rtol=0)
 
 
 def test_each_item_of_a_batch_has_its_own_motion_noise_and_degradation():
     motions = [motion_from_flows(uniform(dx, 0, *SIZE).expand(4, -1, -1, -1)) for dx in (2, -2, 2)]
-    noise = warp_motion(motions, seed=0, degradation=torch.tensor([0, 0.5, 1]))
+    noise = warp_motion(motions, seed=0, degradation=torch.tensor([0, 0.5, 1]).view(3, 1, 1))
     assert torch.equal(noise[0], warp_motion(motions[0], seed=0))
     assert torch.equal(noise[1], warp_motion(motions, seed=0, degradation=0.5)[1])
     assert correlation(noise[1, 1, ..., :-1], noise[1, 0, ..., 1:]) == pytest.approx(0.5, abs=0.1)
@@ -125,6 +130,7 @@ def test_each_item_of_a_batch_has_its_own_motion_noise_and_degradation():
     [
         (lambda m: m.crop(40, 0, 32, 32), "does not lie within"),
         (lambda m: m.crop(-1, 0, 32, 32), "does not lie within"),
+        (lambda m: m.cut(4).retime(5), "of one frame"),
         (lambda m: m.cut(9), "keeps none"),
         (lambda m: m.cut(0, 5, -1), "step must be"),
         (lambda m: warp_motion(m.cut(1)), "nearest valid counts are 1 and 5"),
@@ -171,3 +177,10 @@ def test_read_video_gives_the_frames_that_warp_video_follows(tmp_path, timing, n
 def test_read_video_takes_the_timing_options_with_no_model(tmp_path, timing, numbers):
     path = write_clip(tmp_path / "clip.mp4", numbered(49), fps=16)
     assert torch.equal(flowwarp.read_video(path, **timing), numbered(49)[list(numbers)])
+
+
+@pytest.mark.parametrize("frames", range(5, 13))
+def test_a_duration_keeps_frames_that_are_stored_out_of_order(tmp_path, frames):
+    path = write_clip(tmp_path / "clip.mp4", panning(40, 32, 48, 1), fps=16, codec="libx264")
+    part = flowwarp.read_video(path, duration=frames / 16)
+    assert torch.equal(part, flowwarp.read_video(path)[: frames + 1])

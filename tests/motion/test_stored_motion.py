@@ -149,3 +149,28 @@ def test_a_quantized_flow_keeps_its_unknowns_and_is_within_its_stated_error(
     torch.testing.assert_close(
         dequantize(*quantize(flow)), flow, atol=error, rtol=0, equal_nan=True
     )
+
+
+@pytest.mark.parametrize(
+    ("edit", "stride"), [(lambda m: m.cut(0, None, 2), 2), (lambda m: m.retime(5), 1)]
+)
+def test_a_motion_that_was_sped_up_keeps_every_step(edit, stride):
+    zigzag = torch.stack([uniform(dx, 0, *SIZE) for dx in (2, -2, 2, -2) for _ in range(4)])
+    stepped = motion_from_tensors(motion_to_tensors(motion_from_flows(zigzag), stride=4))
+    save_motion("m", edit(stepped))
+    steps = load_motion("m").steps(stride, SIZE)
+    assert [step.flows.forward[0, 0, 30, 40].item() for step in steps] == [8, -8, 8, -8]
+
+
+def test_the_default_dtype_changes_nothing():
+    def noise():
+        save_motion("m", motion.crop(3, 5, 48, 64))
+        return warp_motion(load_motion("m"), seed=0)
+
+    motion = motion_from_flows(zoom(1.02, *SIZE).expand(4, -1, -1, -1))
+    expected = noise()
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        assert torch.equal(noise(), expected)
+    finally:
+        torch.set_default_dtype(torch.float32)

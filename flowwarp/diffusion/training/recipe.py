@@ -20,7 +20,7 @@ class Recipe(Settings):
     motion_adapter: str | Path | None = None
     """A motion adapter, which turns Stable Diffusion into AnimateDiff."""
     denoiser: str | None = None
-    """Name transformer_2 to train Wan 2.2's low-noise transformer."""
+    """Which denoiser to train. For Wan 2.2's low-noise transformer, give transformer_2."""
 
     size: Size | None = None
     """The size of a sample. The default is the model's."""
@@ -29,20 +29,20 @@ class Recipe(Settings):
     fps: float | None = None
     """The rate of a sample's frames. The default is the model's."""
     reduction: Reduction = "nearest"
-    """How the noise of several frames becomes one latent frame."""
+    """Whether a latent frame takes the noise of one frame (nearest) or the mean of several."""
     caption_dropout: float = Field(default=0.1, ge=0, le=1)
     """The share of samples that get an empty caption."""
     seed: int = Field(default=0, ge=0, lt=SEED_END)
-    """It fixes the samples, their noise and the first weights."""
+    """The seed, which fixes the samples, their noise and the first weights."""
     workers: int = Field(default=2, ge=0)
     """How many workers decode and warp for each process."""
 
     rank: int = Field(default=128, ge=1)
     """The rank of the LoRA."""
     alpha: float | None = Field(default=None, ge=1e-6)
-    """It scales the LoRA by alpha / rank. The default is the rank."""
+    """The LoRA is scaled by alpha / rank. The default is the rank."""
     steps: int = Field(default=30_000, ge=1)
-    """How many steps to take, with those before a resume."""
+    """How many optimiser steps to take in all, counting those before the run was resumed."""
     batch_size: int = Field(default=1, ge=1)
     """How many clips each process takes at a time."""
     accumulate: int = Field(default=1, ge=1)
@@ -52,7 +52,7 @@ class Recipe(Settings):
     warmup_steps: int = Field(default=100, ge=0)
     """For how many steps the learning rate rises from 0."""
     mixed_precision: Literal["no", "bf16", "fp16"] | None = None
-    """The default is accelerate's, or bf16 on a GPU that has it."""
+    """The precision to train in. The default is accelerate's, or bf16 on a GPU that has it."""
     gradient_checkpointing: bool = True
     """Recompute activations, to save memory."""
     vae_tiling: bool = False
