@@ -66,7 +66,7 @@ def parse_keyframes(_context: object, _option: object, texts: tuple[str, ...]) -
 @options.options_of(Placement)
 def generate(output: Path, **flags: Any) -> None:
     """Generate a video that follows a clip or a scene, passes through given images, or both."""
-    motion, *images = flags["motion"], flags["image"], *flags["keyframes"].values()
+    motion, images = flags["motion"], [flags["image"], *flags["keyframes"].values()]
     options.check_video_output(output, motion, motion and motion / gwtf.CLIP, *images)
     flexti2v = FlexTI2V(**take(flags, FlexTI2V.model_fields))
     placing = take(flags, Placement.model_fields)
