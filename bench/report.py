@@ -15,42 +15,68 @@ ROOT = Path(__file__).parents[1]
 Results = dict[str, Any]
 Entry = dict[str, Any]  # a benchmark's extra_info
 
-CLIP_NOTE = "`randn` and the copy are of one frame of the noise that is warped"
+OPENING = """# Benchmarks
+
+`bench/report.py` generates this page from the files in [bench/results](../bench/results).
+[Performance](performance.md#method) explains how they were measured.
+
+Each section holds one run on one machine. In its tables, `ms` is the best time in milliseconds,
+and the shape of the noise is channels × height × width. A column such as `× randn` divides that
+time by the time of another job in the same run: `randn` draws plain noise of the same shape with
+`torch.randn`, and `copy` copies it. "The op" is `torch.ops.flowwarp.warp_step`, which takes
+[one step](algorithm.md#one-step). "Real flow" is optical flow that was estimated from a clip.
+
+![A step's time for flowwarp, its peers, torch.randn and a copy](speed.svg)"""
+CLIP_NOTE = "`randn` and `copy` handle one frame of the noise before it is pooled"
 # In the order of the page.
 TABLES = {
-    "Real time": "The benchmark fails unless its median is under a frame at 30 fps, 33 ms.",
-    "Peers": "Time is the peer's. flowwarp's is `NoiseWarper.step`, on the same real flow.",
-    "Table 1": "Go-with-the-Flow's Table 1; [Metrics](metrics.md#the-papers-table-1) has the "
-    "method. Time is for a step of 1×1024×1024. HIWYN was not run: the paper gives it Moran's I "
-    "0.0011 (p 0.11), K-S 0.062 (p 0.42), and 55.2 ms on an A100.",
-    "Sizes": "The op, on real flow.",
-    "Real flows": "The op.",
-    "Flows": "The op. Random and collapsing flows come with backward flows of their own kind.",
-    "Batches": "The op, on real flow.",
-    "4K against 512×512": "The op, on one 2160×3840 frame and on 32 frames of 512×512, "
-    "which have as many pixels.",
-    "Threads": "The op. A copy's speed-up shows how much memory bandwidth a second thread gets.",
-    "CUDA graph": "The op, captured and replayed.",
-    "NoiseWarper": "`step`, on real flow.",
-    "warp_video, 49×480×720": f"From uint8 frames, flow included. {CLIP_NOTE}, 16×480×720.",
-    "warp_video": f"Other shapes. {CLIP_NOTE}.",
-    "warp_flows": f"From real flows at the frames' size, with no backward flows. {CLIP_NOTE}.",
-    "warp_video, from a file": "Decoding and fitting to 49×480×720 are included.",
-    "Stages": "Of 49×480×720 from a file. `ms` is the warp alone, with its pooling.",
-    "Scenes": f"`warp_scene` from a file, to 49×480×720. {CLIP_NOTE}.",
-    "The editor": "Five layers at 49×480×720. `ms` is from an edit until the page shows the last "
-    "frame's noise. Chromium draws with no GPU, on the same cores as the server.",
-    "From a cold start": "A new process each time, on all threads. Its peak is the whole "
-    "process's. Noise is CogVideoX's, 49×480×720, unless the row says otherwise.",
-    "DataLoader": "An epoch of [examples/dataloader.py](../examples/dataloader.py), beside one "
-    "that decodes the same clips and draws plain latents. The peak is one whole worker's.",
-    "generate": "The time that `generate` spends outside the pipeline, beside the bare pipeline's "
-    "20 steps and decoding. The models are [the example's](tiny-model.md) and the tests', so real "
-    "ones have a far smaller share. The image is 1080p.",
-    "Keyframes": "One step's edits, with two keyframes in 16 frames of 256×256 and while patches "
-    "are swapped, beside a guided step of the tests' tiny denoisers.",
-    "finetune": "The share of a step that is spent waiting for a decoded window and its noise, "
-    "after the first step. The models are tiny, and a batch is one clip. `ms` is the noise alone.",
+    "Real time": "This benchmark fails unless the op's median time is under 33 ms, which is one "
+    "frame at 30 fps.",
+    "Peers": "A peer is another implementation of noise warping, and `ms` is its time for a step. "
+    "flowwarp's time is that of `NoiseWarper.step` on the same real flow.",
+    "Table 1": "This repeats Table 1 of Go-with-the-Flow, as "
+    "[Metrics](metrics.md#the-papers-table-1) describes. The time is for one step of 1×1024×1024. "
+    "For comparison, the paper gives HIWYN a Moran's I of 0.0011 (p 0.11), a K-S statistic of "
+    "0.062 (p 0.42), and 55.2 ms on an A100.",
+    "Sizes": "The op warps noise of several sizes along real flow.",
+    "Real flows": "The op warps noise along the flow of each clip.",
+    "Flows": "The op warps noise along synthetic flows. The random and collapsing flows are worst "
+    "cases, and come with backward flows of the same kind.",
+    "Batches": "The op warps a batch along real flow. The shape starts with the batch size.",
+    "4K against 512×512": "The op warps one frame of 2160×3840, and then 32 frames of 512×512, "
+    "which have as many pixels in all.",
+    "Threads": "The op runs on all threads and on one. A copy's speed-up shows how much memory "
+    "bandwidth the extra threads add.",
+    "CUDA graph": "The op is captured in a CUDA graph and replayed, which leaves out the time "
+    "that Python and the launches take. `eager` is the ordinary call.",
+    "NoiseWarper": "`NoiseWarper.step` warps noise along real flow, and returns a copy of it.",
+    "warp_video, 49×480×720": "`warp_video` starts from uint8 frames in memory, so its time "
+    f"includes estimating the flow. {CLIP_NOTE}, which is 16×480×720.",
+    "warp_video": f"`warp_video` makes noise for other models and sizes. {CLIP_NOTE}.",
+    "warp_flows": "`warp_flows` starts from real flows of the frames' size, and works out the "
+    f"backward flows itself. {CLIP_NOTE}.",
+    "warp_video, from a file": "The time includes decoding the file and fitting it to 49×480×720.",
+    "Stages": "This divides the work on a 49×480×720 clip from a file into its stages. `ms` covers "
+    "only warping and pooling.",
+    "Scenes": f"`warp_scene` makes noise for 49×480×720 from a scene file. {CLIP_NOTE}.",
+    "The editor": "The scene has five layers at 49×480×720. `ms` runs from an edit until the page "
+    "shows the last frame's noise. Chromium draws without a GPU, on the same cores as the server.",
+    "From a cold start": "Each round starts a new process, which uses all threads. The peak is "
+    "that of the whole process. The noise is for CogVideoX at 49×480×720, unless the row says "
+    "otherwise.",
+    "DataLoader": "This compares an epoch of [examples/dataloader.py](../examples/dataloader.py) "
+    "with one that decodes the same clips and draws plain latents. The peak is that of one whole "
+    "worker.",
+    "generate": "This compares the time that `generate` spends outside the pipeline with the bare "
+    "pipeline's 20 steps and decoding, for a 1080p image. The models are "
+    "[the tiny example](tiny-model.md) and those of the tests, so the share is far smaller with a "
+    "real model.",
+    "Keyframes": "This compares one step's keyframe edits with a guided step of the tests' tiny "
+    "denoisers. The clip has two keyframes in 16 frames of 256×256, and the step is one that swaps "
+    "patches.",
+    "finetune": "This shows the share of a training step that is spent waiting for decoded frames "
+    "and their noise, after the first step. The models are tiny, and a batch is one clip. `ms` "
+    "covers only the noise.",
 }
 
 
@@ -103,12 +129,13 @@ def entries(results: Results, table: str) -> list[Entry]:
 
 def describe(results: Results, topic: str) -> str:
     machine = results["machine_info"]
+    clip = (machine["videos"] or ["the sample clip"])[0]
     facts = [
         f"{machine['processor']}, {machine['cores']} cores, {machine['system']}",
         f"Python {machine['python']}, torch {machine['torch']}, OpenCV {machine['opencv']}"
         + (f", Triton {machine['triton']}" if machine["triton"] else ""),
         "; ".join(f"{name}: {value}" for name, value in machine["build"].items()),
-        f"Real flow and clips, unless named: {(machine['videos'] or ['the sample clip'])[0]}",
+        f"Real flow and frames come from {clip}, unless a row names another clip.",
         *(f"{name}: {outcome}" for name, outcome in results.get("checks", {}).items()),
         *(" ".join(peer.split()) for peer in machine["peers"]),
     ]
@@ -163,18 +190,13 @@ def pages() -> dict[Path, str]:
         path.stem: json.loads(path.read_text(encoding="utf-8"))
         for path in sorted(ROOT.glob("bench/results/*.json"), key=lambda path: path.stem)
     }
-    opening = (
-        "# Benchmarks\n\nThis page is generated from [bench/results](../bench/results). "
-        "[Performance](performance.md) has the method.\n\n"
-        "![A step's time for flowwarp, its peers, torch.randn and a copy](speed.svg)"
-    )
     readme = re.sub(
         r"(?s)(<!-- headlines -->\n).*(<!-- /headlines -->)",
         lambda found: f"{found[1]}{headlines(stored['cpu'])}\n{found[2]}",
         (ROOT / "README.md").read_text(encoding="utf-8"),
     )
     sections = (section(results, name.partition("cpu-")[2]) for name, results in stored.items())
-    page = "\n\n".join([opening, *sections]) + "\n"
+    page = "\n\n".join([OPENING, *sections]) + "\n"
     return {ROOT / "docs/benchmarks.md": page, ROOT / "README.md": readme}
 
 
