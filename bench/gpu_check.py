@@ -25,6 +25,7 @@ SECONDS, GRACE = 550, 8  # for all stages together, and for one to end once it i
 NEEDS = {  # module: distribution
     **{name: name for name in ("torch", "triton", "numpy", "scipy", "click", "safetensors")},
     "PIL": "pillow",
+    **{name: name for name in ("pydantic", "natsort", "lazy_loader")},
     **{name: name for name in ("setuptools", "pybind11", "pytest", "hypothesis")},
     "cv2": "opencv-python-headless",
     "pytest_benchmark": "pytest-benchmark",
@@ -48,7 +49,7 @@ def gpu_architecture() -> str:
 
 
 def stages(architecture: str, folder: Path, options: list[str]) -> list[Stage]:
-    site, tests = folder / "site", ROOT / "tests"
+    site, tests = folder / "site", ROOT / "tests/kernels"
     pip = [
         sys.executable,
         "-m",
@@ -57,6 +58,7 @@ def stages(architecture: str, folder: Path, options: list[str]) -> list[Stage]:
         "--no-index",
         "--no-deps",
         "--no-build-isolation",
+        "--ignore-requires-python",  # a GPU machine's torch may come with Python 3.12
     ]
     # `-m pytest` would import the checkout's own flowwarp, and not the one just built.
     code = "import sys; sys.path.remove(''); import pytest; sys.exit(pytest.main())"

@@ -96,3 +96,12 @@ def test_tensors_among_arrays_come_to_the_host_in_order():
     frames = [torch.full((2, 2, 3), value, dtype=torch.uint8) for value in range(4)]
     frames[1] = frames[1].numpy()
     assert [frame[0, 0, 0] for frame in on_host(frames)] == [0, 1, 2, 3]
+
+
+def test_stored_motion_is_edited_and_warped_on_the_device_that_is_asked_for():
+    stored = flowwarp.motion_to_tensors(
+        flowwarp.motion_from_flows(torch.ones(2, 8, 2, 32, 48)), stride=4
+    )
+    motion = flowwarp.motion_from_tensors(stored).crop(0, 8, 32, 32).flip().cut(2, 7)
+    noise = flowwarp.warp_motion(motion, device="meta", degradation=[0, 0.5])
+    assert (noise.is_meta, noise.shape) == (True, (2, 2, 16, 4, 4))

@@ -57,7 +57,7 @@ def test_the_kernels_are_clean_under_asan_and_ubsan(tmp_path):
     ]
     variables = {"CXX": "g++", "CXXFLAGS": flags, "LD_PRELOAD": " ".join(runtimes)}
     variables["ASAN_OPTIONS"] = "detect_leaks=0"  # Python frees little at exit
-    tests = [ROOT / "tests/test_kernels.py", ROOT / "tests/test_step_rules.py"]
+    tests = [ROOT / f"tests/kernels/test_{name}.py" for name in ("kernels", "step_rules")]
     code = "import flowwarp, pytest, sys; assert '/site/' in flowwarp.__file__; "
     code += "sys.exit(pytest.main())"
     command = [sys.executable, "-c", code, "-qxs", "-k", "not [reference and not triton", *tests]

@@ -134,3 +134,20 @@ def test_raft_runs_on_the_gpu(tmp_path):
 
 def test_the_backend_passes_its_own_trial(name):
     assert backends.device_problem(name, torch.device("cuda", 0)) is None
+
+
+def test_a_collated_batch_of_stored_motion_gives_the_cpus_noise():
+    clips = torch.stack([panning(9, 96, 128, dx) for dx in (1, 2)])
+    batch = flowwarp.motion_to_tensors(flowwarp.estimate_motion(clips))
+
+    def noise(device):
+        motion = flowwarp.motion_from_tensors({name: t.to(device) for name, t in batch.items()})
+        edited = motion.crop(8, 16, 64, 96).flip().cut(2, 7)
+        return flowwarp.warp_motion(
+            edited, seed=0, degradation=torch.tensor([0, 0.5], device=device)
+        )
+
+    with flowwarp.backend("cpu"):
+        expected = noise("cpu")
+    assert (result := noise("cuda")).is_cuda
+    assert (result.cpu() - expected).abs().median() < 1e-5

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parents[1]
 
 
 def spills(report):
@@ -23,7 +23,7 @@ def spills(report):
 def test_triton_compiles_without_spills(target, tmp_path):
     pytest.importorskip("triton")
     variables = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
-    command = [sys.executable, TESTS / "triton_ahead_of_time.py", target]
+    command = [sys.executable, TESTS / "support/triton_ahead_of_time.py", target]
     reports = json.loads(subprocess.check_output(command, env=variables))
     assert len(reports) == 12  # six kernels, for two channel counts
     worst = {name: max(spills(report)) for name, report in reports.items()}

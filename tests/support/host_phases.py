@@ -8,7 +8,7 @@ from pathlib import Path
 
 from flowwarp.kernels.backends import Backend
 
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parents[1]
 
 
 class Batch(ctypes.Structure):
@@ -26,7 +26,7 @@ def batch_of(noise, seed, step):
 def build(folder):
     path = folder / "host_phases.so"
     flags = shlex.split(f"-std=c++17 -O2 -fPIC -shared -pthread {os.environ.get('CXXFLAGS', '')}")
-    sources = [f"-I{TESTS.parent / 'csrc'}", TESTS / "native/host_phases.cpp"]
+    sources = [f"-I{TESTS.parent / 'csrc'}", TESTS / "support/host_phases.cpp"]
     subprocess.run([os.environ.get("CXX", "c++"), *flags, *sources, "-o", path], check=True)
     library = ctypes.CDLL(str(path))
 
