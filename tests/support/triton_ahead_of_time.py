@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import get_ptxas
 
 from flowwarp.triton_kernels import launch
 
@@ -30,7 +31,8 @@ def resource_report(compiled, target):
     architecture = "sm_90a" if target == "sm_90" else target
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.ptx").write_text(compiled.asm["ptx"])
-        command = [triton.knobs.nvidia.ptxas.path, "-v", f"-arch={architecture}", "kernel.ptx"]
+        ptxas = get_ptxas(TARGETS[target].arch).path
+        command = [ptxas, "-v", f"-arch={architecture}", "kernel.ptx"]
         return subprocess.check_output(command, cwd=folder, stderr=subprocess.STDOUT, text=True)
 
 
