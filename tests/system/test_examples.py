@@ -61,6 +61,7 @@ def test_the_examples_run_as_their_docstrings_say(tmp_path):
     assert "epoch 1: frames [1, 49, 3, 480, 720], noise [1, 13, 16, 60, 90]" in said
 
 
+@pytest.mark.long
 def test_the_tiny_model_trains_is_fine_tuned_and_is_measured(tmp_path):
     """With next to no training. `make tiny` gives the real figures."""
     scripts = Path(sample_clip.__file__).with_name("tiny")
