@@ -24,7 +24,7 @@ from flowwarp.noise.latents import Plan, Reduction, WarpOptions
 from flowwarp.noise.seeds import choose_seed
 from flowwarp.noise.warp import warp_motion
 from flowwarp.settings import Settings, take
-from flowwarp.sources import Source
+from flowwarp.sources import Kind, Source
 from flowwarp.steering.flexti2v import FlexTI2V
 
 # The paper's range of degradation for following a clip is 0.2 to 0.5. The more that the result
@@ -99,8 +99,9 @@ class Request(Settings):
             loras.append(find_lora(self.low_noise_lora)._replace(denoiser="transformer_2"))
         if source.path is None and source.camera:  # the camera moves over the first frame
             source, image = source.but(path=image or keyframes.get(0)), None
+        kind = source.kind  # which reads the disk
         # A scene's first frame suits either kind of model: as its image, or else as a keyframe.
-        opens_scene = source.kind == "scene" and not (self.motion_only or 0 in keyframes)
+        opens_scene = kind == "scene" and not (self.motion_only or 0 in keyframes)
         opens_scene = opens_scene and bool(image or source.scene(2).image)
         needs_image, prefers_image = bool(image) and not opens_scene, opens_scene and not keyframes
         pretrained = Pretrained(self.model, needs_image, self.motion_adapter, prefers_image)
@@ -110,7 +111,7 @@ class Request(Settings):
         if adds_keyframe and self.keep_scheduler:
             raise ValueError("with a text-to-video model, --keep-scheduler needs --motion-only")
 
-        guidance = self.guide(source, family, loras, bool(keyframes) or adds_keyframe)
+        guidance = self.guide(source, kind, family, loras, bool(keyframes) or adds_keyframe)
         (size, num_frames, family.fps), motion = guidance.footage, guidance.motion
         arguments: dict[str, Any] = {"height": size[0], "width": size[1], "num_frames": num_frames}
         arguments |= {**family.rate_arguments(), **self.arguments}
@@ -123,7 +124,7 @@ class Request(Settings):
         elif image is not None:
             arguments["image"] = sampling.fitted_images(image, size)
         elif family.takes_image:
-            if not (motion and (opens_scene or source.kind in ("clip", "noise"))):
+            if not (motion and (opens_scene or kind in ("clip", "noise"))):
                 raise ValueError(f"{self.model} is an image-to-video model; pass --image")
             arguments["image"] = sampling.fitted_images(motion.frame(0), size)
         for lora in loras:  # so that one which does not fit is refused before the weights load
@@ -131,17 +132,17 @@ class Request(Settings):
         return Generation(self, pretrained, loras, guidance, arguments)
 
     def guide(
-        self, source: Source, family: Family, loras: list[Lora], keeps_flows: bool
+        self, source: Source, kind: Kind, family: Family, loras: list[Lora], keeps_flows: bool
     ) -> Guidance:
         usual = TASKS[self.task] if all(lora.knows_degradation for lora in loras) else 0.0
         gamma = usual if self.degradation is None else self.degradation
         reduction = self.reduction or next(
             (lora.reduction for lora in loras if lora.reduction), None
         )
-        source.check_suits(source.kind)
-        if source.kind == "noise":
+        source.check_suits(kind)
+        if kind == "noise":
             return self.from_stored(source, family, gamma, reduction)
-        if source.kind == "nothing":
+        if kind == "nothing":
             return Guidance(family.footage(source.excerpt))
         motion = source.open(spec := family.spec)
         footage = family.footage(source.excerpt.shaped(motion.size, motion.num_frames))

@@ -109,9 +109,9 @@ def evaluate_noise(
     recorded |= {"size": size, "num_frames": count if "duration" in recorded else None}
     motion = Source.of(source, **recorded | given).shaped(size, count).open(spec)
     fine = spec.noise_size(size)
-    pairs = (step.flows.resized(fine) for step in motion.steps(spec.temporal, fine))
+    forward = (resize_flow(step.flows.forward, fine) for step in motion.steps(spec.temporal, fine))
     # Four pixels along a cell's side take a quarter of the memory; two would blur a layer's edge.
-    flows = [resize_flow(pair.forward, spec.noise_size(size, 4))[0] for pair in pairs]
+    flows = [resize_flow(flow, spec.noise_size(size, 4))[0] for flow in forward]
     each = (followed("motion_score_step", noise[n : n + 2], [flow]) for n, flow in enumerate(flows))
     return scores | means(each) | (followed("motion_score", noise, flows) if flows else {})
 

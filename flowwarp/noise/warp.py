@@ -45,8 +45,10 @@ def watched_steps(
     def steps() -> Iterator[Step]:
         report(0, plan.steps)
         for done, step in enumerate(motion.steps(plan.stride, plan.noise_size, device), 1):
-            for watch in watchers:
-                watch(step._replace(flows=step.flows.resized(plan.noise_size)))
+            if watchers:
+                shown = step._replace(flows=step.flows.resized(plan.noise_size))
+                for watch in watchers:
+                    watch(shown)
             yield step
             report(done, plan.steps)
 
